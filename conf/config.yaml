@@ -31,7 +31,8 @@ model:
 conv:
   name: null
   kind: ddc
-  alpha: 0.001
+  alpha: -0.001
+  beta: 4.0
   layers: all
   window_sum: channel
   skip: []

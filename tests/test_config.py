@@ -114,7 +114,7 @@ def test_timm_names_are_found_without_importing_it():
 
 
 def test_the_hash_of_a_released_recipe_never_changes():
-    assert identity(config("conv=ddc")) == "2a39b6faef87"
+    assert identity(config("conv=ddc", "conv.alpha=0.001")) == "2a39b6faef87"
 
 
 def test_the_hash_covers_what_changes_weights_and_nothing_else():

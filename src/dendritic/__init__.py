@@ -5,17 +5,27 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dendritic.inference import load_run
-    from dendritic.nn import DendriticConv2d, DendriticHead, convert
+    from dendritic.nn import DendriticConv2d, DendriticHead, ShuntingConv2d, convert, shunt
     from dendritic.noise import add_noise
 
 __version__ = "0.1.0"
-__all__ = ["DendriticConv2d", "DendriticHead", "add_noise", "convert", "load_run"]
+__all__ = [
+    "DendriticConv2d",
+    "DendriticHead",
+    "ShuntingConv2d",
+    "add_noise",
+    "convert",
+    "load_run",
+    "shunt",
+]
 
 # Resolved on first use, so that reports and `--help` never pay for importing torch.
 _HOMES = {
     "DendriticConv2d": "nn",
     "DendriticHead": "nn",
+    "ShuntingConv2d": "nn",
     "convert": "nn",
+    "shunt": "nn",
     "add_noise": "noise",
     "load_run": "inference",
 }

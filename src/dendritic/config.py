@@ -64,8 +64,9 @@ class ModelConfig(Section):
 
 class ConvConfig(Section):
     name: Text
-    kind: Literal["conv", "ddc", "custom"]
+    kind: Literal["conv", "ddc", "shunt", "custom"]
     alpha: float
+    beta: Amount = 0.0  # a run folder may lack it
     layers: Literal["all", "spatial", "stem"]
     window_sum: Literal["channel", "all"]
     skip: list[Text]
@@ -76,7 +77,7 @@ class ConvConfig(Section):
     def _fits_its_kind(self) -> Self:
         if self.kind == "custom":
             _require(self.target, "conv.target must name your layer, as in layer.py:Layer")
-        elif self.kind == "ddc":
+        elif self.kind != "conv":
             _require(not self.args and not self.target, "conv.args and .target are for own layers")
         return self
 
@@ -229,6 +230,10 @@ class Config(Section):
     run: Text | None
     device: str
     workers: Natural | None
+
+    @property
+    def has_own_code(self) -> bool:
+        return "custom" in (self.conv.kind, self.model.source)
 
     @model_validator(mode="after")
     def _parts_fit_together(self) -> Self:

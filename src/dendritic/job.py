@@ -123,7 +123,8 @@ class Job:
         model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if self.config.eval.adapt_bn:
             batch_norms(model)  # fails now rather than after training
-        with_folded_batch_norm(model, self.config)  # likewise
+        if self.config.has_own_code:
+            with_folded_batch_norm(model, self.config)  # likewise
         manifest = self.run.manifest() if trained else self._new_manifest(swapped, device)
         return model, make_task(self.config, manifest, device), manifest
 
@@ -151,7 +152,7 @@ class Job:
         self._save_sample()
         write_bytes(self.run.seen, "\n".join(self.dataset.splits["train"].pixels).encode())
         self.run.update_manifest(status="trained", **self._ddc_facts(model, task))
-        self.run.checkpoint.unlink()
+        self.run.checkpoint.unlink(missing_ok=True)
 
     def _ddc_facts(self, model: nn.Module, task: Task) -> dict[str, Any]:
         """Which code computed the layers, and how far their gates move on training images."""

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from dendritic.config import Config
 from dendritic.data.dataset import Split
 from dendritic.data.images import in_threads, resize
-from dendritic.data.treatments import Treatment
+from dendritic.data.treatments import Treatment, training_noise
 from dendritic.files import atomic, cache_dir, digest
 
 # Raise this when a change to decoding, noise or resizing gives other pixels.
@@ -24,10 +25,10 @@ class PreparedImages:
 
     def __init__(self, split: Split, shapes: np.ndarray, treatment: Treatment) -> None:
         self.split, self.shapes, self.treatment = split, shapes, treatment
-        shrinks = shapes.prod(1) < split.sizes.prod(1)
-        self.stored_shapes = np.where(shrinks[:, None], shapes, split.sizes)
+        self.stored_shapes = _stored_shapes(split, shapes)
         self.offsets = np.concatenate([[0], 3 * self.stored_shapes.prod(1).cumsum()])
-        self.is_source = split.in_memory and treatment == Treatment() and not shrinks.any()
+        untouched = treatment == Treatment() and (self.stored_shapes == split.sizes).all()
+        self.is_source = split.in_memory and untouched
         self.file: Path | None = None
 
     def __len__(self) -> int:
@@ -54,6 +55,27 @@ class PreparedImages:
     def _read(self, start: int, stop: int) -> np.ndarray:
         count = self.offsets[stop] - self.offsets[start]
         return np.fromfile(str(self.file), np.uint8, count, offset=self.offsets[start])
+
+
+class TrainingImages:
+    """A split as training sees it: from the cache, or with new noise in each epoch."""
+
+    def __init__(self, split: Split, shapes: np.ndarray, config: Config) -> None:
+        self.split, self.shapes, self._config = split, shapes, config
+        self.clean = None if config.train.noise else prepare(split, shapes, [Treatment()])[0]
+        self._stored_shapes = _stored_shapes(split, shapes)
+
+    def read(self, epoch: int, index: int) -> np.ndarray:
+        """No larger than its shape, like a prepared image."""
+        if self.clean is not None:
+            return self.clean[index]
+        train, key = self._config.train, (self._config.seed, epoch, index)
+        noisy = training_noise(self.split.image(index), train.noise, train.noise_share, key)
+        return resize(noisy, self._stored_shapes[index])
+
+
+def _stored_shapes(split: Split, shapes: np.ndarray) -> np.ndarray:
+    return np.where((shapes.prod(1) < split.sizes.prod(1))[:, None], shapes, split.sizes)
 
 
 def prepare(

@@ -14,7 +14,7 @@ from dendritic.errors import DendriticError
 from dendritic.files import file_digest
 from dendritic.models import custom, names
 from dendritic.models.weights import load_weights
-from dendritic.nn import DendriticHead, convert
+from dendritic.nn import DendriticHead, convert, shunt
 from dendritic.nn.swap import select_convolutions
 
 Normalisation = tuple[list[float], list[float]]
@@ -46,6 +46,8 @@ def build_model(
             layers = select_convolutions(model, conv.layers, conv.skip)
             if conv.kind == "ddc":
                 convert(model, conv.alpha, conv.layers, window_sum=conv.window_sum, skip=conv.skip)
+            elif conv.kind == "shunt":
+                shunt(model, conv.beta, conv.layers, skip=conv.skip)
             else:
                 custom.replace_convolutions(model, layers, conv)
         except ValueError as error:

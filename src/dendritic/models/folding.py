@@ -9,21 +9,23 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from dendritic.config import Config
 from dendritic.errors import DendriticError
-from dendritic.nn import DendriticConv2d
+from dendritic.nn import DendriticConv2d, ShuntingConv2d
+
+_FOLDABLE = (nn.Conv2d, DendriticConv2d, ShuntingConv2d)
 
 
 def with_folded_batch_norm(model: nn.Module, config: Config) -> nn.Module:
-    """DDC is linear in its weights, so batch norm folds into it. A user's layer may not be."""
+    """Our layers are linear in their weights, so batch norm folds in. A user's may not be."""
     try:
         folded: Any = deepcopy(model).eval()
     except RuntimeError as error:
         raise DendriticError(f"scoring needs a model that deepcopy can copy: {error}") from error
-    if "custom" in (config.conv.kind, config.model.source):
+    if config.has_own_code:
         return folded
     if config.model.source == "ultralytics":
         return folded.fuse(verbose=False)
     for block in [module for module in folded.modules() if type(module) is nn.Sequential]:
         for index, (conv, norm) in enumerate(pairwise(list(block))):
-            if type(conv) in (nn.Conv2d, DendriticConv2d) and type(norm) is nn.BatchNorm2d:
+            if type(conv) in _FOLDABLE and type(norm) is nn.BatchNorm2d:
                 block[index], block[index + 1] = fuse_conv_bn_eval(conv, norm), nn.Identity()  # type: ignore[type-var]
     return folded

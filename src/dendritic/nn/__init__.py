@@ -1,7 +1,8 @@
-"""The two dendritic layers, and `convert`."""
+"""The dendritic layers, and the functions that put them into a model."""
 
 from dendritic.nn.conv import DendriticConv2d
 from dendritic.nn.head import DendriticHead
-from dendritic.nn.swap import convert
+from dendritic.nn.shunting import ShuntingConv2d
+from dendritic.nn.swap import convert, shunt
 
-__all__ = ["DendriticConv2d", "DendriticHead", "convert"]
+__all__ = ["DendriticConv2d", "DendriticHead", "ShuntingConv2d", "convert", "shunt"]

@@ -9,7 +9,8 @@ from torch.nn import functional as F
 from dendritic.nn.functional import dendritic_conv2d
 
 WindowSum = Literal["channel", "all"]
-DEFAULT_ALPHA = 1e-3
+# Negative, so that a deep stack damps its largest activations instead of amplifying them.
+DEFAULT_ALPHA = -1e-3
 
 
 def check_gate(alpha: float, window_sum: str) -> None:

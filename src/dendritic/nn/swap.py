@@ -1,6 +1,6 @@
 """Turn the convolutions of an existing model into dendritic ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache, partial
 from typing import Any, Literal, TypeVar
@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from dendritic.nn.conv import DEFAULT_ALPHA, DendriticConv2d, WindowSum, check_gate
 from dendritic.nn.functional import dendritic_conv2d
+from dendritic.nn.shunting import DEFAULT_BETA, ShuntingConv2d, check_beta
 
 Layers = Literal["all", "spatial", "stem"]
 Model = TypeVar("Model", bound=nn.Module)
@@ -35,15 +36,28 @@ def convert(
     """
     check_gate(alpha, window_sum)
     chosen = select_convolutions(model, layers, skip)
+    _swap(chosen, DendriticConv2d, alpha=float(alpha), window_sum=window_sum)
+    return model
+
+
+def shunt(
+    model: Model, beta: float = DEFAULT_BETA, layers: Layers = "stem", *, skip: Sequence[str] = ()
+) -> Model:
+    """Like `convert`, for `ShuntingConv2d`. By default only the first convolution changes."""
+    check_beta(beta)
+    _swap(select_convolutions(model, layers, skip), ShuntingConv2d, beta=float(beta))
+    return model
+
+
+def _swap(chosen: dict[str, nn.Conv2d], kind: Any, **settings: Any) -> None:
     for name, layer in chosen.items():
-        _check_convertible(name, layer)
+        _check_convertible(name, layer, kind, settings)
     for layer in chosen.values():
         if type(layer) is nn.Conv2d:
-            layer.__class__ = DendriticConv2d
-        elif not isinstance(layer, DendriticConv2d):
-            layer.__class__ = _gated_class(type(layer))  # type: ignore[arg-type]
-        vars(layer).update(alpha=float(alpha), window_sum=window_sum)
-    return model
+            layer.__class__ = kind
+        elif not isinstance(layer, kind):
+            layer.__class__ = _mixed_class(type(layer), kind)  # type: ignore[arg-type]
+        vars(layer).update(settings)
 
 
 def select_convolutions(
@@ -68,17 +82,18 @@ def select_convolutions(
     return dict(chosen[:1] if layers == "stem" else chosen)
 
 
-def _check_convertible(name: str, layer: nn.Conv2d) -> None:
+def _check_convertible(name: str, layer: nn.Conv2d, kind: type, settings: Iterable[str]) -> None:
+    taken = [key for key in settings if hasattr(layer, key) and not isinstance(layer, kind)]
     if isinstance(layer, LazyModuleMixin):
         problem = "is lazy; run the model once first"
     elif any(isinstance(child, nn.Conv2d) for child in list(layer.modules())[1:]):
         problem = "holds other convolutions, so it is unclear which one to gate"
-    elif hasattr(layer, "alpha") and not isinstance(layer, DendriticConv2d):
-        problem = "has an `alpha` of its own"
+    elif taken:
+        problem = f"has its own `{taken[0]}`"
     else:
         return
-    kind = type(layer).__name__
-    raise ValueError(f"{name!r} ({kind}) {problem}. To leave it as it is, pass skip=[{name!r}]")
+    what = f"{name!r} ({type(layer).__name__})"
+    raise ValueError(f"{what} {problem}. To leave it as it is, pass skip=[{name!r}]")
 
 
 class _GateConvolutions(TorchFunctionMode):
@@ -98,34 +113,39 @@ class _GateConvolutions(TorchFunctionMode):
         return gated(*args, **(kwargs or {}))
 
 
+class _GatesItsOwnCall:
+    """Runs a subclass's own `forward`, with only its call to `F.conv2d` gated."""
+
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        gate = _GateConvolutions(self.alpha, self.window_sum)
+        with gate:
+            output = super().forward(*args, **kwargs)  # type: ignore[misc]
+        if not gate.used:
+            raise RuntimeError(
+                f"{type(self).__name__} never calls F.conv2d, so it cannot be made dendritic. "
+                "Name it in convert(skip=...)"
+            )
+        return output
+
+
 @cache
-def _gated_class(original: Any) -> Any:
-    """A `Conv2d` subclass that still runs its own code, with only its convolution gated.
+def _mixed_class(original: Any, kind: Any) -> Any:
+    """A `kind` of layer that still runs the code of `original`, a `Conv2d` subclass.
 
     timm's subclasses pad or standardise their weights in `forward`; replacing that method
     would change the model.
     """
+    bases = (kind, original) if kind is ShuntingConv2d else (_GatesItsOwnCall, original, kind)
 
-    class Gated(original, DendriticConv2d):
+    class Mixed(*bases):  # type: ignore[misc]
         _conv_forward = original._conv_forward
 
-        def forward(self, *args: Any, **kwargs: Any) -> Any:
-            gate = _GateConvolutions(self.alpha, self.window_sum)
-            with gate:
-                output = super().forward(*args, **kwargs)
-            if not gate.used:
-                raise RuntimeError(
-                    f"{original.__name__} never calls F.conv2d, so it cannot be made dendritic. "
-                    "Name it in convert(skip=...)"
-                )
-            return output
-
         def __reduce_ex__(self, protocol: Any) -> Any:
-            return _blank_gated_layer, (original,), self.__getstate__()
+            return _blank_layer, (original, kind), self.__getstate__()
 
-    Gated.__name__ = Gated.__qualname__ = f"Dendritic{original.__name__}"
-    return Gated
+    Mixed.__name__ = Mixed.__qualname__ = kind.__name__.removesuffix("Conv2d") + original.__name__
+    return Mixed
 
 
-def _blank_gated_layer(original: type) -> Any:
-    return object.__new__(_gated_class(original))
+def _blank_layer(original: type, kind: type) -> Any:
+    return object.__new__(_mixed_class(original, kind))

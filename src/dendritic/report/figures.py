@@ -86,6 +86,7 @@ def plots(board: Board, comparisons: Sequence[Comparison]) -> Iterator[Plot]:
         yield plot("strength", caption, _strength, board, fixed, names)
     for key, name, axis in (
         ("conv.alpha", "alpha", "α"),
+        ("conv.beta", "beta", "β"),
         ("model.branches", "branches", "branches M"),
     ):
         if families := _families(rows, key):
@@ -256,14 +257,12 @@ def _against(board: Board, families: list[list[Row]], key: str, axis: str) -> Fi
     (figure, grid), legend = _grid(len(families)), _Legend()
     for axes, family in zip(grid, families, strict=True):
         points = [(row.settings[key], row) for row in family]
-        if key == "conv.alpha" and (baseline := board.baseline(family[0])):
+        if key.startswith("conv.") and (baseline := board.baseline(family[0])):
             points = sorted([*points, (0, baseline)], key=lambda point: point[0])
         for label, noises in {"Clean": ("clean",), "Mean noisy": NOISE_NAMES}.items():
             values = [_scaled(row, noises, board.metric) for _, row in points]
             _series(axes, legend, label, list(range(len(points))), values)
-        ticks = [
-            "Conv" if key == "conv.alpha" and row.is_baseline else f"{x:g}" for x, row in points
-        ]
+        ticks = [f"{x:g}" if key in row.settings else "Conv" for x, row in points]
         axes.set_xticks(range(len(points)), ticks)
         axes.set(title=model_title(family[0]), xlabel=axis, ylabel=METRIC_TITLES[board.metric])
     return legend.draw(figure)

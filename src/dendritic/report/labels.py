@@ -40,6 +40,7 @@ _MODELS = {
     ("timm", "resnet152"): "ResNet152",
     ("timm", "efficientnet_b2"): "EfficientNet-B2",
 }
+_LAYERS = {"conv": "Conv", "ddc": "DDC", "shunt": "Shunting"}
 # Already said by the model's or the layer's name.
 _NAMED = {"model.source", "model.arch", "model.head", "model.pretrained", "conv.kind"}
 # Shown whenever they have another value, even if every row agrees.
@@ -84,10 +85,8 @@ def model_title(row: Row) -> str:
 
 
 def conv_title(row: Row) -> str:
-    kind = row.settings["conv.kind"]
-    return {"conv": "Conv", "ddc": "DDC"}.get(
-        kind
-    ) or f"{row.manifest.config['conv']['name']} (own)"
+    own = f"{row.manifest.config['conv']['name']} (own)"
+    return _LAYERS.get(row.settings["conv.kind"], own)
 
 
 def differing_keys(rows: Sequence[Row], named: Collection[str] = _NAMED) -> list[str]:
@@ -101,8 +100,11 @@ def differing_keys(rows: Sequence[Row], named: Collection[str] = _NAMED) -> list
 def unusual(row: Row) -> dict[str, Any]:
     s = row.settings
     keys = [key for key in _USUAL if s.get(key, _USUAL[key]) != _USUAL[key]]
-    hub = s["model.pretrained"] and "model.initial_weights"
-    return {key: s[key] for key in keys if key != hub} | row.treatment
+    implied = [
+        s["model.pretrained"] and "model.initial_weights",
+        (s["conv.kind"], s.get("conv.layers")) == ("shunt", "stem") and "conv.layers",
+    ]
+    return {key: s[key] for key in keys if key not in implied} | row.treatment
 
 
 def typed(value: Any) -> str:

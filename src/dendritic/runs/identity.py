@@ -46,7 +46,8 @@ def conv_recipe(conv: ConvConfig) -> Recipe:
     chosen = conv.model_dump(include={"kind", "layers", "skip"})
     if conv.kind == "custom":
         return chosen | _own_code(conv)
-    return chosen | conv.model_dump(include={"alpha", "window_sum"})
+    gate = {"beta"} if conv.kind == "shunt" else {"alpha", "window_sum"}
+    return chosen | conv.model_dump(include=gate)
 
 
 def split_target(target: str | None) -> tuple[Path, str]:

@@ -11,8 +11,7 @@ from torch.nn import functional as F
 
 from dendritic.data.dataset import Split
 from dendritic.data.images import in_threads, resize
-from dendritic.data.prepared import PreparedImages
-from dendritic.data.treatments import training_noise
+from dendritic.data.prepared import PreparedImages, TrainingImages
 from dendritic.errors import DendriticError
 from dendritic.files import csv_text, write_bytes
 from dendritic.metrics import classification as metrics
@@ -33,18 +32,13 @@ class Classification(Task):
         train, size, seed = self.config.train, self.config.data.image_size, self.config.seed
         margin = round(train.augment.shift * size)
         labels = torch.from_numpy(split.labels).to(self.device)
-        images = None if train.noise else self.prepare(split)[0]
-        resident = None
-        if images is not None and len(split) * size * size * 3 <= RESIDENT_BYTES:
-            resident = torch.from_numpy(images.stack(np.arange(len(split)))).to(self.device)
+        images, resident = TrainingImages(split, self.shapes(split.sizes), self.config), None
+        if images.clean is not None and len(split) * size * size * 3 <= RESIDENT_BYTES:
+            resident = torch.from_numpy(images.clean.stack(np.arange(len(split)))).to(self.device)
 
         def read(epoch: int, indices: np.ndarray) -> Tensor:
             def one(index: int) -> np.ndarray:
-                if images is not None:
-                    return resize(images[index], (size, size))
-                key = (seed, epoch, index)
-                noisy = training_noise(split.image(index), train.noise, train.noise_share, key)
-                return resize(noisy, (size, size))
+                return resize(images.read(epoch, index), (size, size))
 
             chosen = indices.tolist()
             pixels = map(one, chosen) if split.in_memory else in_threads(one, chosen, "reading")

@@ -16,8 +16,7 @@ from dendritic.tasks.detection_feed import SceneLoader, enlarge
 from ultralytics.utils.nms import non_max_suppression
 
 from dendritic.data.dataset import Split
-from dendritic.data.prepared import PreparedImages
-from dendritic.data.treatments import Treatment
+from dendritic.data.prepared import PreparedImages, TrainingImages
 from dendritic.errors import DendriticError
 from dendritic.metrics import mean_average_precision
 from dendritic.runs import coco
@@ -54,8 +53,7 @@ class Detection(Task):
         return (self.canvases(shape) - shape) // 2
 
     def feed(self, split: Split) -> Feed:
-        uncached = PreparedImages(split, self.shapes(split.sizes), Treatment())
-        images = uncached if self.config.train.noise else self.prepare(split)[0]
+        images = TrainingImages(split, self.shapes(split.sizes), self.config)
         loader = SceneLoader(images, self.config, self.device)
 
         def batches(epoch: int, passes: Sequence[np.ndarray]) -> Iterator[Batch]:

@@ -18,8 +18,7 @@ from ultralytics.data.dataset import YOLODataset
 from ultralytics.utils.instance import Instances
 
 from dendritic.config import Config
-from dendritic.data.prepared import PreparedImages
-from dendritic.data.treatments import training_noise
+from dendritic.data.prepared import TrainingImages
 from dendritic.tasks.base import Batch
 
 _START_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -38,7 +37,7 @@ class AugmentedScenes(Dataset):
     # Makes ultralytics' mosaic draw from the whole set, not from what this worker saw last.
     cache = "ram"
 
-    def __init__(self, images: PreparedImages, config: Config) -> None:
+    def __init__(self, images: TrainingImages, config: Config) -> None:
         self.images, self.config, self.epoch = images, config, 0
         size, settings = config.data.image_size, config.train.augment
         self.mosaic = augment.Mosaic(self, imgsz=size, p=settings.mosaic)
@@ -53,7 +52,7 @@ class AugmentedScenes(Dataset):
         )
 
     def __len__(self) -> int:
-        return len(self.images)
+        return len(self.images.split)
 
     def __getitem__(self, key: Any) -> dict[str, Any]:
         self.epoch, index = key
@@ -68,13 +67,7 @@ class AugmentedScenes(Dataset):
         return {name: sample[name] for name in ("img", "cls", "bboxes", "batch_idx")}
 
     def get_image_and_label(self, index: int) -> dict[str, Any]:
-        images, train = self.images, self.config.train
-        if train.noise:
-            key = (self.config.seed, self.epoch, index)
-            noisy = training_noise(images.split.image(index), train.noise, train.noise_share, key)
-            image = images.make(noisy, index)
-        else:
-            image = images[index]
+        images, image = self.images, self.images.read(self.epoch, index)
         image = enlarge(cv2.cvtColor(image, cv2.COLOR_RGB2BGR), images.shapes[index])
         target, size = images.split.labels[index], images.split.sizes[index]
         kept = ~target["difficult"]
@@ -93,7 +86,7 @@ class AugmentedScenes(Dataset):
 class SceneLoader:
     """Keeps its workers from epoch to epoch: on Windows each takes seconds to start."""
 
-    def __init__(self, images: PreparedImages, config: Config, device: torch.device) -> None:
+    def __init__(self, images: TrainingImages, config: Config, device: torch.device) -> None:
         spare_cores = 0 if device.type == "cpu" else min(8, torch.get_num_threads())
         workers = spare_cores if config.workers is None else config.workers
         self._keys: list[list[Any]] = []

@@ -82,8 +82,8 @@ def train(
             predictions = task.predict(model.eval(), task.prepare(held_out)[0])
             entry.validation = task.score(predictions, held_out).metrics[task.main_metric]
         history.append(entry)
-        records = [entry.model_dump() for entry in history]
-        save_tensors(run.checkpoint, stepper.state_dict() | {"history": records})
+        if len(history) < config.train.epochs:  # the last epoch is saved as the weights
+            records = [entry.model_dump() for entry in history]
+            save_tensors(run.checkpoint, stepper.state_dict() | {"history": records})
         run.write_history(history)
         on_epoch(history)
-    run.write_history(history)

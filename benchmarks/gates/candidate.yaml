@@ -1,0 +1,3 @@
+target: candidates.py:Candidate
+args:
+  gate: divisive

@@ -1,0 +1,1 @@
+target: candidates.py:thin_vgg

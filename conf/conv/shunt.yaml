@@ -1,0 +1,3 @@
+name: shunt
+kind: shunt
+layers: stem
