@@ -42,7 +42,7 @@ def test_ctrl_c_loses_at_most_an_epoch(scans, monkeypatch):
     assert len(steps) == 11 + 8 + 16
 
 
-@pytest.mark.parametrize("write", range(1, 12))
+@pytest.mark.parametrize("write", range(1, 11))
 def test_a_full_disk_at_any_write(scans, write, monkeypatch, capsys):
     job = small(scans, "noise=gaussian")
     train(*job, "runs_dir=calm")

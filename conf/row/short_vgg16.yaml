@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - override /model: vgg16
+
+train:
+  epochs: 1
+  precision: bf16
