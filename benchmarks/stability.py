@@ -53,17 +53,18 @@ def headroom(model: nn.Module, x: Tensor) -> str:
 
 
 @torch.no_grad()
-def measure(spec: compose.JobSpec) -> list[object]:
-    job = Job.find(spec.config, spec.overrides, trained=True)
+def measure(job: Job) -> list[object]:
+    conv = job.config.conv
+    label = job.run.folder.name.rpartition("-")[0] + f", α = {conv.alpha:g}" * (conv.kind == "ddc")
     if job.run.status == "diverged":
-        return [spec.label, "diverged"]
+        return [label, "diverged"]
     model, task, _ = job.assemble(DEVICE, trained=True)
     load_weights(model.eval(), job.run.weights)
     split = job.dataset.splits["train"]
     x = next(task.feed(split)(0, [np.arange(min(IMAGES, len(split)))]))["img"]
     few = job.scored.subset(np.arange(min(IMAGES, len(job.scored))))
     noisy = task.prepare(few, [treatment(condition) for condition in job.conditions])
-    row = [spec.label, f"{largest_share(model, x):.0%}", headroom(model, x)]
+    row = [label, f"{largest_share(model, x):.0%}", headroom(model, x)]
     for precision in ("bf16", "fp16"):
         with autocast(DEVICE, precision):
             row.append(sum(not_finite(model, x) for each in noisy for _, x in task.inputs(each)))
@@ -73,5 +74,7 @@ def measure(spec: compose.JobSpec) -> list[object]:
 if __name__ == "__main__":
     with compose.hydra_session():
         specs = compose.expand(overrides.parse(sys.argv[1:]), multirun=True)
+    found = (Job.find(spec.config, spec.overrides, trained=True) for spec in specs)
+    jobs = {job.run.folder: job for job in found}.values()  # an α sweep has one baseline
     header = ("Run", "Share", "Headroom", "bf16", "fp16")
-    print(tabulate(map(measure, specs), header, "pipe", disable_numparse=True))
+    print(tabulate(map(measure, jobs), header, "pipe", disable_numparse=True))

@@ -1,3 +1,3 @@
 # @package _global_
 eval:
-  denoise: tv
+  denoise: median
