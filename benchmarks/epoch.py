@@ -95,12 +95,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(IMAGES))
     parser.add_argument("--images", type=int, help="training images; 50000 is all of CIFAR-10")
+    parser.add_argument("--convs", nargs="*", default=["conv", "ddc"])
     options, rows = parser.parse_args(), []
     print(hardware())
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
         for name in options.models:
             images = options.images or (IMAGES[name] if DEVICE.type == "cpu" else 50_000)
-            for conv in ("conv", "ddc"):
+            for conv in options.convs:
                 theirs, mine = (
                     fresh.submit(timed, c, name, conv, images).result()
                     for c in ("conventional", "ours")

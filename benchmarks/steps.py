@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from tabulate import tabulate
 from torch import nn
 
-from dendritic import convert
+from dendritic import convert, shunt
 from dendritic.config import Precision
 from dendritic.models.build import build_model
 from dendritic.training.hardware import autocast, keep_freed_memory, kept_bytes
@@ -77,7 +77,8 @@ def rounds(
 def measure(name: str, training: bool, options: argparse.Namespace) -> dict[str, Any]:
     model_name, batch, *size = (PAPER | OTHERS)[name]
     plain: nn.Module = build_model(configured(f"model={model_name}"), 20)[0]
-    x, ddc = torch.randn(batch, 3, *size, device=DEVICE), convert(deepcopy(plain))
+    x, ddc = torch.randn(batch, 3, *size, device=DEVICE), deepcopy(plain)
+    (shunt if options.shunt else convert)(ddc)
     halves = {
         "cuda": ["bf16", "fp16"],
         "cpu": ["bf16"] * torch.ops.mkldnn._is_mkldnn_bf16_supported(),
@@ -106,7 +107,7 @@ def measure(name: str, training: bool, options: argparse.Namespace) -> dict[str,
     }
     for title, compiled in {"unfold / DDC": False, "compiled unfold / DDC": True}.items():
         row[title] = ""
-        if name in (options.compile if compiled else PAPER):
+        if name in (options.compile if compiled else PAPER) and not options.shunt:
             torch.compiler.reset()
             work = make_work(with_unfold(deepcopy(plain)), x, training, FIRST, precision, compiled)
             times = rounds({"unfold": work, "ddc": works["ddc"]}, options.seconds / 3, 2)
@@ -159,6 +160,7 @@ def main() -> None:
     parser.add_argument(
         "--compile", nargs="*", default=PAPER, help="cases that get the slow torch.compile baseline"
     )
+    parser.add_argument("--shunt", action="store_true", help="time shunting in place of DDC")
     parser.add_argument("--plot", metavar="FILE.png")
     options = parser.parse_args()
     keep_freed_memory()
@@ -169,7 +171,8 @@ def main() -> None:
         for training in (True, False):
             rows.append(measure(name, training, options))
             print(*rows[-1].values(), sep=" | ", flush=True)
-    print(f"\n{tabulate(rows, 'keys', 'pipe', disable_numparse=True)}")
+    table = tabulate(rows, "keys", "pipe", disable_numparse=True)
+    print(f"\n{table.replace('DDC', 'shunt') if options.shunt else table}")
     if options.plot:
         plot(rows, options.plot)
 

@@ -11,6 +11,8 @@ from pydantic import BaseModel
 from dendritic.cli.groups import options
 from dendritic.config import Config
 from dendritic.models.names import timm_names
+from dendritic.nn.conv import DEFAULT_ALPHA
+from dendritic.nn.shunting import DEFAULT_BETA
 from dendritic.runs.identity import make_recipe, run_hash
 
 
@@ -27,7 +29,15 @@ def keys(section=Config, prefix=""):
 
 @pytest.mark.parametrize(
     ("experiment", "trainings"),
-    [("demo", 18), ("ddc_classification", 18), ("ddc_detection", 18), ("den", 39), ("alpha", 18)],
+    [
+        ("demo", 18),
+        ("ddc_classification", 18),
+        ("ddc_detection", 18),
+        ("den", 39),
+        ("alpha", 21),
+        ("short_classification", 18),
+        ("controls", 18),
+    ],
 )
 def test_presets_train_each_distinct_run_once(experiment, trainings):
     assert len({identity(spec.config) for spec in specs(f"experiment={experiment}")}) == trainings
@@ -62,6 +72,28 @@ def test_the_data_names_the_protocol(arguments, protocol):
     c = config(*arguments.split())
     t = c.train
     assert (c.data.name, t.optimizer, t.lr, t.batch_size, t.epochs, c.data.image_size) == protocol
+
+
+@pytest.mark.parametrize(
+    ("arguments", "alpha"),
+    [
+        ("model=vgg16", -0.01),
+        ("model=yolov5n", -0.01),
+        ("model=den", DEFAULT_ALPHA),
+        ("model=efficientnet_b0 model.pretrained=true", DEFAULT_ALPHA),
+        ("model=resnet18", DEFAULT_ALPHA),
+        ("model=vgg16 conv.alpha=0.1", 0.1),
+    ],
+)
+def test_only_the_studied_models_have_an_alpha_of_their_own(arguments, alpha):
+    assert config("conv=ddc", *arguments.split()).conv.alpha == alpha
+
+
+def test_each_layer_is_hashed_by_its_own_settings():
+    assert config("conv=shunt").conv.beta == DEFAULT_BETA
+    assert identity(config("conv=shunt", "conv.alpha=0.5")) == identity(config("conv=shunt"))
+    assert identity(config("conv=shunt", "conv.beta=1")) != identity(config("conv=shunt"))
+    assert identity(config("conv=ddc", "conv.beta=1")) == identity(config("conv=ddc"))
 
 
 def test_a_sweep_has_three_seeds_unless_told_otherwise():

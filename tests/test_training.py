@@ -22,6 +22,7 @@ from helpers import (
 from torch import nn
 from torchvision.transforms.v2 import functional as transforms
 
+from dendritic import ShuntingConv2d
 from dendritic.job import Job
 from dendritic.models.build import build_model
 from dendritic.models.folding import with_folded_batch_norm
@@ -70,6 +71,34 @@ def test_both_arms_start_alike_and_folding_changes_no_output(model, convolutions
     assert dendritic(x).shape == (4, 10)
     folded = with_folded_batch_norm(dendritic, config(f"model={model}", "conv=ddc"))
     torch.testing.assert_close(folded(x), dendritic.eval()(x), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("model", ["vgg16", "yolo11n_cls"])
+def test_folding_keeps_the_shunting_gate(model):
+    settings, x = config(f"model={model}", "conv=shunt"), torch.randn(4, 3, 32, 32)
+    network, swapped = build_model(settings, 10)
+    stems = [
+        n.get_submodule(*swapped) for n in (network, with_folded_batch_norm(network, settings))
+    ]
+    norm = next(m for m in network.modules() if isinstance(m, nn.BatchNorm2d)).eval()
+    assert isinstance(stems[1], ShuntingConv2d)
+    torch.testing.assert_close(stems[1](x), norm(stems[0](x)))
+
+
+def test_the_default_alpha_survives_noise_that_a_positive_one_does_not():
+    """Noise moves the digits' black background far outside what batch norm was fitted to."""
+    job = [
+        "experiment=demo",
+        "row=demo_den",
+        "conv=ddc",
+        "train.epochs=10",
+        "noise=gamma",
+        "seed=0",
+    ]
+    assert train(*job, *QUIET) == train(*job, *QUIET, "conv.alpha=0.001", "runs_dir=positive") == 0
+    (default,), (positive,) = runs("runs/demo")[0].scores(), runs("positive")[0].scores()
+    assert default.nonfinite == 0 < positive.nonfinite
+    assert "a negative conv.alpha" in positive.details["nonfinite_cause"]
 
 
 def test_seeds_repeat_and_jobs_of_a_sweep_do_not_touch_each_other(scans):

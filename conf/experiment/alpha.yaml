@@ -8,4 +8,4 @@ hydra:
   sweeper:
     params:
       conv: conv,ddc
-      conv.alpha: -0.1,-0.03,-0.01,0.001,0.01
+      conv.alpha: -0.1,-0.03,-0.01,-0.001,0.001,0.01

@@ -18,6 +18,7 @@ from dendritic.models import names
 from dendritic.runs.identity import conv_recipe, model_recipe
 
 DEFAULT_SEEDS = ["0", "1", "2"]
+OmegaConf.register_new_resolver("if", lambda test, yes, no: yes if test else no, replace=True)
 
 
 class JobSpec(NamedTuple):
