@@ -1,4 +1,4 @@
-# Without make, the README lists the plain command for each target.
+# Without make, docs/scaling.md lists the plain command for each target.
 PYTHON ?= python3
 RUNS ?= runs
 ARGS ?=

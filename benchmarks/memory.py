@@ -9,7 +9,7 @@ from common import configured
 from tabulate import tabulate
 
 from dendritic.models.build import build_model
-from dendritic.training.hardware import activation_bytes
+from dendritic.training.memory import activation_bytes
 
 MODELS = (
     "den mobilenet_v2 resnet50 densenet161 wide_resnet50 resnet152 efficientnet_b0 efficientnet_b2"

@@ -54,8 +54,7 @@ def headroom(model: nn.Module, x: Tensor) -> str:
 
 @torch.no_grad()
 def measure(job: Job) -> list[object]:
-    conv = job.config.conv
-    label = job.run.folder.name.rpartition("-")[0] + f", α = {conv.alpha:g}" * (conv.kind == "ddc")
+    label = f"{job.config.model.name} {job.config.conv.title} seed={job.config.seed}"
     if job.run.status == "diverged":
         return [label, "diverged"]
     model, task, _ = job.assemble(DEVICE, trained=True)

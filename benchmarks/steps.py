@@ -19,7 +19,8 @@ from torch import nn
 from dendritic import convert, shunt
 from dendritic.config import Precision
 from dendritic.models.build import build_model
-from dendritic.training.hardware import autocast, keep_freed_memory, kept_bytes
+from dendritic.training.hardware import autocast, keep_freed_memory
+from dendritic.training.memory import kept_bytes
 
 # Model, batch, height, width. Only the paper's six are also timed against `unfold`.
 PAPER = {

@@ -10,7 +10,7 @@ import pytest
 from helpers import contents, dataset, snapshot, write, write_class_folders, write_image
 from PIL import Image
 
-from dendritic.data import images, listing
+from dendritic.data import archives, images
 from dendritic.data.images import decode
 from dendritic.data.prepared import prepare
 from dendritic.data.treatments import Treatment
@@ -104,11 +104,11 @@ def test_archives_cannot_escape_or_explode(tmp_path):
     with tarfile.open("escape.tar", "w") as tar:
         tar.addfile(tarfile.TarInfo("../../escaped"), io.BytesIO())
     with pytest.raises(DendriticError, match="cannot be unpacked"):
-        listing.unpack([Path("escape.tar")])
+        archives.unpack([Path("escape.tar")])
     with zipfile.ZipFile("bomb.zip", "w", zipfile.ZIP_DEFLATED) as zipped:
         zipped.writestr("zeros", bytes(80 << 20))
     with pytest.raises(DendriticError, match="unpacks to more than"):
-        listing.unpack([Path("bomb.zip")])
+        archives.unpack([Path("bomb.zip")])
     assert not list(Path(os.environ["DENDRITIC_CACHE"]).parent.rglob("escaped"))
 
 

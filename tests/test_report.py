@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from fake_runs import fake_run
-from helpers import ROOT, runs, small, train, write
+from helpers import ROOT, runs, small, specs, train, write
 from scipy import stats
 
 from dendritic.cli import tables
@@ -59,7 +59,7 @@ def test_different_settings_never_share_a_cell():
     arm("model.arch=vgg11_bn", [0.6]), arm("conv=ddc train.noise=gamma", [0.7])
     paper = {name: row["Gamma"] for name, row in table("table II").items() if row["Seeds"] != "0"}
     assert paper == {
-        "VGG16 DDC conv.alpha=0.001": "10.00",
+        "VGG16 DDC conv.alpha=-0.01": "10.00",
         "VGG16 DDC conv.alpha=0.01": "20.00",
         "vgg11_bn (torchvision) Conv": "60.00",
     }
@@ -157,6 +157,39 @@ def test_the_suggested_command_fills_the_missing_cell(scans):
     ((_, command),) = Report.of(Path("runs")).commands
     assert train(*shlex.split(command)[1:]) == 0
     assert not Report.of(Path("runs")).commands and len(runs()) == 4
+
+
+def test_suggested_commands_keep_what_a_preset_or_a_default_set():
+    preset = "experiment=controls row=control_denoise conv=ddc"
+    for seed in (0, 1):
+        fake_run("experiment=controls row=control_none conv=conv", seed, lambda _: 0.5)
+    untreated = fake_run(f"{preset} eval.denoise=null conv.alpha=0.001", 0, lambda _: 0.5)
+    untreated.update_manifest(overrides=preset.split())
+    commands = dict(Report.of(Path("runs")).commands)
+    own, other = (
+        specs(*shlex.split(commands[f"cifar10 test: {row}"])[2:], multirun=True)[0].config
+        for row in ("YOLOv11-cls DDC", "VGG16 Conv")
+    )
+    assert (own.conv.alpha, own.eval.denoise, own.seed) == (0.001, None, 1)
+    assert (other.model.name, other.train.epochs) == ("vgg16", own.train.epochs)
+
+
+def test_shunting_rows_name_their_beta_and_unusual_layers_and_precede_controls():
+    for more in (
+        "conv=conv eval.adapt_bn=true",
+        "conv=conv",
+        "conv=shunt",
+        "conv=shunt conv.layers=all",
+    ):
+        arm(more, [0.5])
+    (table,) = (t for t in Report.of(Path("runs")).tables if t.name.startswith("scores"))
+    assert [" ".join(row[1:3]).strip() for row in table.rows] == [
+        "Conv",
+        "Shunting",
+        "Shunting conv.layers=all",
+        "Conv eval.adapt_bn=true",
+    ]
+    assert "β = 4.0" in " ".join(table.notes)
 
 
 def test_a_hostile_name_stays_text_in_every_format():

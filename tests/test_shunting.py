@@ -2,6 +2,7 @@ import copy
 import pickle
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from scipy.ndimage import uniform_filter
@@ -87,3 +88,11 @@ def test_both_gates_give_the_same_layer_in_either_order():
     layer, x = nn.Conv2d(3, 4, 3), torch.randn(2, 3, 8, 8)
     first, second = shunt(convert(copy.deepcopy(layer), 0.2)), convert(shunt(layer), 0.2)
     torch.testing.assert_close(first(x), second(x))
+
+
+def test_exports_to_onnx_with_any_batch_size():
+    layer, x = ShuntingConv2d(3, 4, 3).eval(), torch.randn(5, 3, 8, 8)
+    batch = ({0: torch.export.Dim.DYNAMIC},)
+    torch.onnx.export(layer, (x[:2],), "layer.onnx", input_names=["x"], dynamic_shapes=batch)
+    (output,) = onnxruntime.InferenceSession("layer.onnx").run(None, {"x": x.numpy()})
+    torch.testing.assert_close(torch.from_numpy(output), layer(x))

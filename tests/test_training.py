@@ -327,6 +327,8 @@ def test_the_plan_lists_each_run_and_writes_nothing(scans, capsys):
         train("-m", "--plan", *small(scans, "conv=conv,ddc", "conv.alpha=0.1,0.2", "seed=0")) == 0
     )
     assert "1 done, 0 partial, 0 failed, 2 to do" in capsys.readouterr().out
+    assert train("-m", "--plan", *small(scans, "eval.adapt_bn=false,true", "seed=0")) == 0
+    assert "0 done, 1 partial" in capsys.readouterr().out
     assert snapshot("runs") == before
 
 

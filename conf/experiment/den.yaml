@@ -3,6 +3,8 @@
 defaults:
   - override /data: retinopathy
 
+conv:
+  alpha: -0.001 # with conv=ddc, every row gets the same α
 hydra:
   sweeper:
     params:

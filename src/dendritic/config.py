@@ -73,6 +73,11 @@ class ConvConfig(Section):
     target: str | None
     args: dict[str, Any]
 
+    @property
+    def title(self) -> str:
+        gates = {"ddc": f" α={self.alpha:g}", "shunt": f" β={self.beta:g}"}
+        return self.name + gates.get(self.kind, "")
+
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
         if self.kind == "custom":

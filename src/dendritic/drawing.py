@@ -48,10 +48,8 @@ def _picture(jobs: list[Job], boxes: list[list[list[dict]]], index: int) -> Figu
     for line, condition in enumerate(conditions):
         image = treatment(condition)(clean, index)
         for axes, job, found in zip(grid[line], jobs, boxes, strict=True):
-            conv = job.config.conv
-            layer = conv.name + f" α={conv.alpha:g}" * (conv.kind == "ddc")
             axes.imshow(image, extent=(0, image.shape[1], image.shape[0], 0))
-            axes.set_title(f"{layer}, {condition.noise}", parse_math=False)
+            axes.set_title(f"{job.config.conv.title}, {condition.noise}", parse_math=False)
             axes.set_axis_off()
             for box in (box for box in found[line] if box["image_id"] == index + 1):
                 x, y, *size = box["bbox"]

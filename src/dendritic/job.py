@@ -151,13 +151,13 @@ class Job:
         save_weights(model, self.run.weights)
         self._save_sample()
         write_bytes(self.run.seen, "\n".join(self.dataset.splits["train"].pixels).encode())
-        self.run.update_manifest(status="trained", **self._ddc_facts(model, task))
+        self.run.update_manifest(status="trained")
         self.run.checkpoint.unlink(missing_ok=True)
+        if self.config.conv.kind == "ddc":
+            self.run.update_manifest(**self._ddc_facts(model, task))
 
     def _ddc_facts(self, model: nn.Module, task: Task) -> dict[str, Any]:
         """Which code computed the layers, and how far their gates move on training images."""
-        if self.config.conv.kind != "ddc":
-            return {}
         dtype = hardware.DTYPES[self.recipe["train"]["precision"]]
         path = kernel_path(task.device, dtype, self.config.conv.window_sum)
         log.info("DDC ran on the %s path", path)

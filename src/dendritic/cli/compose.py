@@ -87,9 +87,8 @@ def expand(axes: overrides.Axes, multirun: bool) -> list[JobSpec]:
             composed[str(unseeded)].seed = int(seed) if seed.lstrip("-").isdecimal() else seed
         config = validate(settings(composed[str(unseeded)]))
         words = [given.get("row", config.model.name), config.conv.name, f"seed={config.seed}"]
-        words += [
-            f"{k}={given[k]}" for k in given if k in varying - {"row", "model", "conv", "seed"}
-        ]
+        named = {"row" if "row" in given else "model", "conv", "seed"}
+        words += [f"{key}={given[key]}" for key in given if key in varying - named]
         jobs.append(JobSpec(config, given, " ".join(words)))
     return jobs
 

@@ -19,14 +19,16 @@ _WARM_UP, _TIMED = 2, 4
 
 def show_plan(specs: list[JobSpec]) -> int:
     paces: dict[str, tuple[float, float]] = {}
-    rows, seen, total = [], set(), 0.0
-    for spec in tqdm(specs, "timing", leave=False, disable=None):
+    # Jobs that share a run train once, and are scored under the conditions of them all.
+    runs: dict[str, tuple[str, Job]] = {}
+    for spec in specs:
         job = Job.find(spec.config, spec.overrides)
-        status, epochs = job.run.status, spec.config.train.epochs
-        if (identity := digest(job.recipe)) in seen:
-            continue
-        seen.add(identity)
-        done = epochs if status == "trained" else len(job.run.history())
+        first = runs.setdefault(digest(job.recipe), (spec.label, job))[1]
+        first.conditions = list({c.key: c for c in (*first.conditions, *job.conditions)}.values())
+    rows, total = [], 0.0
+    for label, job in tqdm(runs.values(), "timing", leave=False, disable=None):
+        status, epochs = job.run.status, job.config.train.epochs
+        done = epochs if status == "trained" else min(len(job.run.history()), epochs - 1)
         seconds = 0.0
         if status != "diverged" and not job.is_done():
             kind = digest(job.recipe | {"seed": None})
@@ -35,7 +37,7 @@ def show_plan(specs: list[JobSpec]) -> int:
         total += seconds
         state = {"new": "to do", "diverged": "failed", "failed": "failed"}.get(status, "partial")
         state = "done" if status == "trained" and not seconds else state
-        rows.append((spec.label, state, f"{done}/{epochs}", tqdm.format_interval(seconds)))
+        rows.append((label, state, f"{done}/{epochs}", tqdm.format_interval(seconds)))
     print(tabulate(rows, ("job", "status", "epochs", "time left"), disable_numparse=True))
     counts = [f"{sum(r[1] == s for r in rows)} {s}" for s in ("done", "partial", "failed", "to do")]
     print(f"\n{', '.join(counts)}. About {tqdm.format_interval(total)} left on this machine.")

@@ -10,8 +10,9 @@ import numpy as np
 from PIL import Image
 
 from dendritic.config import DataConfig
+from dendritic.data.archives import download, open_root, unpack
 from dendritic.data.dataset import Dataset, Split
-from dendritic.data.listing import download, open_root, unpack, walk
+from dendritic.data.listing import walk
 from dendritic.errors import DendriticError
 from dendritic.files import atomic, cache_dir, file_digest
 

@@ -5,9 +5,10 @@ from collections import Counter
 from pathlib import Path
 
 from dendritic.config import DataConfig
+from dendritic.data.archives import open_root
 from dendritic.data.collect import Entry, Findings, collect
 from dendritic.data.dataset import Dataset
-from dendritic.data.listing import is_image, open_root, split_named, walk
+from dendritic.data.listing import is_image, split_named, walk
 from dendritic.errors import DendriticError
 
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from dendritic.config import DataConfig
+from dendritic.data.archives import open_root
 from dendritic.data.collect import Findings, collect, fold
 from dendritic.data.dataset import Dataset
 from dendritic.data.folder import class_folder_entries
-from dendritic.data.listing import open_root
 from dendritic.data.table import table_entries
 from dendritic.errors import DendriticError
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from dendritic.config import DataConfig
-from dendritic.data import listing
+from dendritic.data import archives, listing
 from dendritic.data.collect import Entry, Findings, collect, fold
 from dendritic.data.dataset import Dataset
 from dendritic.errors import DendriticError
@@ -19,7 +19,7 @@ _LABELS = ["label", "class", "diagnosis", "level", "grade", "category", "target"
 
 
 def read(config: DataConfig) -> Dataset:
-    root = listing.open_root(str(config.root))
+    root = archives.open_root(str(config.root))
     findings = Findings(root if root.is_dir() else root.parent)
     return collect(table_entries(root, config, findings), findings, config.classes)
 

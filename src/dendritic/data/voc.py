@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from dendritic.config import DataConfig
-from dendritic.data import listing
+from dendritic.data import archives, listing
 from dendritic.data.collect import Box, Entry, Findings, collect, fold
 from dendritic.data.dataset import Dataset
 from dendritic.errors import DendriticError
@@ -26,9 +26,9 @@ def read_2007(config: DataConfig) -> Dataset:
         from torchvision.datasets.voc import DATASET_YEAR_DICT
 
         parts = [DATASET_YEAR_DICT[year] for year in ("2007", "2007-test")]
-        root = listing.unpack([listing.download(p["url"], p["md5"], "VOC2007") for p in parts])
+        root = archives.unpack([archives.download(p["url"], p["md5"], "VOC2007") for p in parts])
     else:
-        root = listing.open_root(config.root)
+        root = archives.open_root(config.root)
     years = [*root.glob("VOC2007"), *root.glob("*/VOC2007"), *root.glob("*/*/VOC2007")]
     dataset = _read(years[0] if len(years) == 1 else root, config, CLASSES, complete=True)
     dataset.partial = sum(map(len, dataset.splits.values())) != IMAGES_2007
@@ -36,7 +36,7 @@ def read_2007(config: DataConfig) -> Dataset:
 
 
 def read(config: DataConfig) -> Dataset:
-    return _read(listing.open_root(str(config.root)), config, config.classes, complete=False)
+    return _read(archives.open_root(str(config.root)), config, config.classes, complete=False)
 
 
 def _read(root: Path, config: DataConfig, classes: Sequence[str] | None, complete: bool) -> Dataset:

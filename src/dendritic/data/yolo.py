@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from dendritic.config import DataConfig
-from dendritic.data import listing
+from dendritic.data import archives, listing
 from dendritic.data.collect import Box, Entry, Findings, collect
 from dendritic.data.dataset import Dataset
 from dendritic.errors import DendriticError
@@ -16,7 +16,7 @@ _SLACK = 0.05
 
 
 def read(config: DataConfig) -> Dataset:
-    root = listing.open_root(str(config.root))
+    root = archives.open_root(str(config.root))
     candidates = [root] if root.is_file() else sorted(root.glob("[!.]*.y*ml"))
     if len(candidates) != 1:
         raise DendriticError(f"data.root={config.root} must be, or hold, one data.yaml")

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dendritic.nn.kernels.equation import widen
+
 DEFAULT_BETA = 4.0
 
 
@@ -17,7 +19,7 @@ def check_beta(beta: float) -> None:
 
 def shunted(x: Tensor, beta: float) -> Tensor:
     """m + d / (1 + β·d²/σ²), where m is the 3×3 mean, d = x − m and σ² is the image's variance."""
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    wide = widen(x)
     # On three channels, shifted sums and a norm are many times faster than avg_pool2d and var.
     padded = F.pad(wide, (1, 1, 1, 1), mode="replicate")
     rows = (padded[..., :-2, :] + padded[..., 1:-1, :]).add_(padded[..., 2:, :])

@@ -57,6 +57,13 @@ def cautions(row: Row, noises: Iterable[str], seeds: Iterable[int]) -> list[str]
     return notes + [f"{nonfinite:,} non-finite"] * (nonfinite > 0)
 
 
+def paired_cautions(
+    row: Row, baseline: Row, noises: Collection[str], seeds: Collection[int]
+) -> list[str]:
+    theirs = [f"Conv: {note}" for note in cautions(baseline, noises, seeds)]
+    return cautions(row, noises, seeds) + theirs
+
+
 def with_notes(text: str, notes: Iterable[str]) -> str:
     joined = "; ".join(notes)
     return f"{text} ({joined})" if joined else text

@@ -15,12 +15,12 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from dendritic.config import NOISE_NAMES
 from dendritic.noise import NOISES, add_noise
+from dendritic.report.captions import describe_data
 from dendritic.report.cells import scale
 from dendritic.report.labels import (
     METRIC_TITLES,
     NOISE_TITLES,
     Labeller,
-    describe_data,
     model_title,
 )
 from dendritic.report.records import CONDITIONS, Board, Row

@@ -19,6 +19,7 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "*": "{*}",
     "±": r"$\pm$",
     "α": r"$\alpha$",
+    "β": r"$\beta$",
     "−": "$-$",
 }
 

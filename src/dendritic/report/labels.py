@@ -1,4 +1,4 @@
-"""Names for rows, and the sentences that say what a table is made of.
+"""Names for rows.
 
 A name comes from the recipe, so a changed network never passes under a paper's model name.
 """
@@ -6,7 +6,7 @@ A name comes from the recipe, so a changed network never passes under a paper's 
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from dendritic.report.records import DEMO_FORMATS, Board, Row
+from dendritic.report.records import Row
 
 NOISE_TITLES = {
     "clean": "Clean",
@@ -45,30 +45,12 @@ _LAYERS = {"conv": "Conv", "ddc": "DDC", "shunt": "Shunting"}
 _NAMED = {"model.source", "model.arch", "model.head", "model.pretrained", "conv.kind"}
 # Shown whenever they have another value, even if every row agrees.
 _USUAL = {
-    "conv.layers": "all",
     "conv.window_sum": "channel",
     "conv.skip": [],
     "model.branches": 6,
     "model.features": 128,
     "model.initial_weights": None,
     "train.noise": [],
-}
-_PAPER_PROTOCOLS = {
-    "cifar10": {"epochs": 200, "batch_size": 64, "optimizer": "sgd", "lr": 0.001, "image_size": 32},
-    "voc2007": {
-        "epochs": 300,
-        "batch_size": 16,
-        "optimizer": "adam",
-        "lr": 0.001,
-        "image_size": 640,
-    },
-    "retinopathy": {
-        "epochs": 100,
-        "batch_size": 32,
-        "optimizer": "adam",
-        "lr": 0.001,
-        "image_size": 512,
-    },
 }
 
 
@@ -99,12 +81,10 @@ def differing_keys(rows: Sequence[Row], named: Collection[str] = _NAMED) -> list
 
 def unusual(row: Row) -> dict[str, Any]:
     s = row.settings
-    keys = [key for key in _USUAL if s.get(key, _USUAL[key]) != _USUAL[key]]
-    implied = [
-        s["model.pretrained"] and "model.initial_weights",
-        (s["conv.kind"], s.get("conv.layers")) == ("shunt", "stem") and "conv.layers",
-    ]
-    return {key: s[key] for key in keys if key not in implied} | row.treatment
+    usual = _USUAL | {"conv.layers": "stem" if s["conv.kind"] == "shunt" else "all"}
+    keys = [key for key in usual if s.get(key, usual[key]) != usual[key]]
+    hub = s["model.pretrained"] and "model.initial_weights"
+    return {key: s[key] for key in keys if key != hub} | row.treatment
 
 
 def typed(value: Any) -> str:
@@ -120,7 +100,9 @@ class Labeller:
     """Tells the rows of one table apart by whichever keys differ between them."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        self._keys = [key for key in differing_keys(rows) if _USUAL.get(key, True)]
+        self._keys = [
+            key for key in differing_keys(rows, {*_NAMED, "conv.layers"}) if _USUAL.get(key, True)
+        ]
         self._has_settings = any(map(self.settings, rows))
         self.header = ["Model", "Layer", *["Settings"] * self._has_settings]
 
@@ -137,53 +119,8 @@ class Labeller:
     def order(self, row: Row) -> tuple[Any, ...]:
         title, known = model_title(row), list(_MODELS.values())
         rank = known.index(title) if title in known else len(known)
-        numbers = [row.settings.get(key) for key in ("conv.alpha", "model.branches")]
+        numbers = [row.settings.get(key) for key in ("conv.beta", "conv.alpha", "model.branches")]
         training = [(k, v) for k, v in unusual(row).items() if k.startswith(("train", "eval"))]
         within = (not row.is_baseline, [number or 0 for number in numbers], self.settings(row))
-        return rank, title, str(training), row.settings["train.epochs"], row.protocol, *within
-
-
-def describe_data(board: Board) -> str:
-    counts = board.data.images
-    scored = counts.get(board.split, sum(counts.values()))
-    sentence = f"Data: {board.data.name}, scored on {scored:,} images ({board.split} split)."
-    if board.data.format in DEMO_FORMATS:
-        sentence += " Demo data: these scores say nothing about either paper."
-    if board.data.format == "retinopathy":
-        sentence += " The DEN paper's own set has not been identified."
-    return (
-        sentence + " Partial data set: not comparable with published scores." * board.data.partial
-    )
-
-
-def describe_protocol(board: Board, rows: Sequence[Row]) -> str:
-    def values(key: str) -> list[Any]:
-        return sorted({row.settings[key] for row in rows if key in row.settings})
-
-    def text(key: str) -> str:
-        return " or ".join(map(str, values(key)))
-
-    images = " or ".join(sorted({f"{row.manifest.data.images['train']:,}" for row in rows}))
-    epochs = f"{text('train.epochs')} epoch{'s' * (values('train.epochs') != [1])}"
-    sentence = (
-        f"Protocol: {epochs} on {images} "
-        f"images, {text('train.optimizer')} at lr {text('train.lr')}, batch "
-        f"{text('train.batch_size')}, {text('data.image_size')} px, {text('train.precision')}"
-    )
-    sentence += f", α = {text('conv.alpha')}." if values("conv.alpha") else "."
-    for name, paper in _PAPER_PROTOCOLS.get(board.data.format, {}).items():
-        used = values(f"{'data' if name == 'image_size' else 'train'}.{name}")
-        if name == "epochs" and used[0] < paper:
-            sentence += f" Shorter than the paper's {paper} epochs."
-        elif used != [paper]:
-            sentence += f" The paper's {name.replace('_', ' ')} is {paper}."
-    return sentence
-
-
-def caption(board: Board, rows: Sequence[Row]) -> list[str]:
-    seeds = ", ".join(map(str, sorted({seed for row in rows for seed in row.records})))
-    scores = (s for row in rows for by_seed in row.scores.values() for s in by_seed.values())
-    rules = [f"Metric: {rule}." for rule in sorted({score.rule for score in scores})]
-    spread = "Cells are mean ± sample standard deviation over seeds." if "," in seeds else ""
-    lines = [describe_data(board), describe_protocol(board, rows), *rules]
-    return [*lines, f"Seed{'s' * (',' in seeds)}: {seeds}. {spread or 'One seed has no ±.'}"]
+        control = (len(training), str(training))
+        return rank, title, control, row.settings["train.epochs"], row.protocol, *within

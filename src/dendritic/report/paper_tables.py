@@ -10,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dendritic.config import NOISE_NAMES
+from dendritic.metrics import CLASSIFIER_METRICS
 from dendritic.report import cells, labels, published
+from dendritic.report.captions import caption
 from dendritic.report.cells import MISSING, Table
 from dendritic.report.labels import METRIC_TITLES, NOISE_TITLES, Labeller, conv_title, model_title
 from dendritic.report.records import CONDITIONS, DEMO_FORMATS, Board, Row
@@ -28,7 +30,6 @@ _DDC_TABLES = {
     "classification": {"II": "accuracy"},
     "detection": {"III": "map50", "IV": "map50_95"},
 }
-_DEN_METRICS = ("accuracy", "precision", "recall", "f1", "auroc")
 
 
 class DenRow(NamedTuple):
@@ -153,8 +154,7 @@ def _gain_cells(study: Study, row: Row, baseline: Row) -> list[str]:
     conv, ours, line = means(baseline), means(row), []
     columns = (*((noise,) for noise in NOISE_NAMES), NOISE_NAMES)
     for noises, gain in zip(columns, relative_gains(conv, ours), strict=True):
-        notes = cells.cautions(row, noises, study.seeds)
-        notes += [f"Conv: {note}" for note in cells.cautions(baseline, noises, study.seeds)]
+        notes = cells.paired_cautions(row, baseline, noises, study.seeds)
         scored = all(r.values(noises, study.board.metric) for r in (row, baseline))
         text = f"{gain:+.2f}" if math.isfinite(gain) else "Conv scored 0" if scored else MISSING
         line.append(cells.with_notes(text, notes))
@@ -167,8 +167,7 @@ def _table_1(studies: Sequence[Study]) -> Table:
     for number, study in enumerate(studies, 1):
         data = study.board.data.name + f" #{number}" * (len(studies) > 1)
         notes.append(
-            f"#{number} " * (len(studies) > 1)
-            + " ".join(labels.caption(study.board, study.rows)[:2])
+            f"#{number} " * (len(studies) > 1) + " ".join(caption(study.board, study.rows)[:2])
         )
         for row in (row for row in study.rows if not row.is_baseline):
             baseline = study.board.baseline(row)
@@ -195,7 +194,7 @@ def _scores(study: Study, numeral: str, metric: str) -> Table:
     return Table(
         f"table {numeral}",
         f"Table {numeral}. {study.board.data.name} under noise: {METRIC_TITLES[metric]}",
-        labels.caption(study.board, study.rows),
+        caption(study.board, study.rows),
         [*names.header, "Seeds", *(NOISE_TITLES[noise] for noise in CONDITIONS)],
         body,
         len(names.header),
@@ -220,7 +219,7 @@ def _beside_published(study: Study) -> Table:
     return Table(
         f"published {study.board.data.name}",
         f"Measured beside published on {study.board.data.name}",
-        [*labels.caption(study.board, study.rows), "Published: arXiv 2511.18699, Tables I-IV."],
+        [*caption(study.board, study.rows), "Published: arXiv 2511.18699, Tables I-IV."],
         header + [f"{source} {kind}" for kind in kinds for source in ("Measured", "Published")],
         body,
         len(header),
@@ -235,19 +234,21 @@ def _den_table(study: Study, title: str, wanted: Sequence[DenRow]) -> Table:
         for row in study.den_rows(entry):
             settings = study.names.layer(row).replace(f" model.branches={entry.branches}", "")
             name = cells.with_notes(model_title(row) + branches, [settings] * (settings != "Conv"))
-            figures = [cells.score_cell(row, ("clean",), m, study.seeds) for m in _DEN_METRICS]
+            figures = [
+                cells.score_cell(row, ("clean",), m, study.seeds) for m in CLASSIFIER_METRICS
+            ]
             ties = [
                 str(score.details.get("ties")) for _, score in sorted(row.scores["clean"].items())
             ]
             body.append([name, cells.seed_count(row), *figures, ", ".join(ties) or MISSING])
         if entry in absent:
-            body.append([entry.model + branches, "0", *[MISSING] * (len(_DEN_METRICS) + 1)])
-    metrics = [METRIC_TITLES[metric] for metric in _DEN_METRICS]
+            body.append([entry.model + branches, "0", *[MISSING] * (len(CLASSIFIER_METRICS) + 1)])
+    metrics = [METRIC_TITLES[metric] for metric in CLASSIFIER_METRICS]
     return Table(
         f"den table {title[0]}",
         f"DEN Table {title}: {study.board.data.name}, clean images",
         [
-            *labels.caption(study.board, study.rows),
+            *caption(study.board, study.rows),
             "Ties: images whose top outputs are equal, by seed.",
         ],
         ["Model", "Seeds", *(name[0].upper() + name[1:] for name in metrics), "Ties"],

@@ -9,8 +9,9 @@ import numpy as np
 from dendritic.config import NOISE_NAMES
 from dendritic.noise import Range
 from dendritic.report import cells
+from dendritic.report.captions import caption
 from dendritic.report.cells import MISSING, Table
-from dendritic.report.labels import METRIC_TITLES, NOISE_TITLES, Labeller, caption
+from dendritic.report.labels import METRIC_TITLES, NOISE_TITLES, Labeller
 from dendritic.report.records import CONDITIONS, Board, Row
 from dendritic.report.statistics import FALSE_VERDICT_RATE, Comparison
 
@@ -63,8 +64,7 @@ def _differences(
     for c in comparisons:
         d, seeds = c.difference, cells.seeds_of((c.row, c.baseline))
         ends = [cells.number(d.mean + side * d.half_width, metric, "+") for side in (-1, 1)]
-        notes = cells.cautions(c.row, c.noises, seeds)
-        notes += [f"Conv: {note}" for note in cells.cautions(c.baseline, c.noises, seeds)]
+        notes = cells.paired_cautions(c.row, c.baseline, c.noises, seeds)
         body.append(
             [
                 *names.cells(c.row),

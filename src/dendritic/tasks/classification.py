@@ -14,11 +14,11 @@ from dendritic.data.images import in_threads, resize
 from dendritic.data.prepared import PreparedImages, TrainingImages
 from dendritic.errors import DendriticError
 from dendritic.files import csv_text, write_bytes
+from dendritic.metrics import CLASSIFIER_METRICS
 from dendritic.metrics import classification as metrics
 from dendritic.tasks.base import Batch, Feed, Result, Task, ahead
 
 RESIDENT_BYTES = 256 << 20
-_METRICS = ("accuracy", "precision", "recall", "f1", "auroc")
 
 
 class Classification(Task):
@@ -86,7 +86,7 @@ class Classification(Task):
         two = len(self.classes) == 2
         averaging = f"of the class {self.classes[1]}" if two else "averaged over classes"
         return Result(
-            {name: scores[name] for name in _METRICS if scores[name] is not None},
+            {name: scores[name] for name in CLASSIFIER_METRICS if scores[name] is not None},
             f"top-1 accuracy; precision, recall, F1 and AUROC {averaging}",
             metrics.predicted_classes(predictions) < 0,
             flags,

@@ -1,17 +1,15 @@
-"""The device, the precision, and how much memory a network needs."""
+"""The device and the precision that a job runs in."""
 
 import ctypes
 import gc
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from copy import deepcopy
 from itertools import count
 from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
-from torch import Tensor, nn
 
 from dendritic.config import Config, Precision
 from dendritic.errors import DendriticError
@@ -97,29 +95,3 @@ def describe(device: torch.device) -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "system": platform.system(),
     }
-
-
-def kept_bytes(model: nn.Module, x: Tensor, precision: Precision) -> int:
-    """The memory that a forward pass keeps for the backward pass."""
-    storages = {}
-
-    def keep(tensor: Tensor) -> None:
-        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
-
-    with (
-        torch.autograd.graph.saved_tensors_hooks(keep, torch.as_tensor),
-        autocast(x.device, precision),
-    ):
-        deepcopy(model).train()(x)
-    return sum(storage.nbytes() for storage in storages.values())
-
-
-def activation_bytes(
-    model: nn.Module, config: Config, device: torch.device, precision: Precision
-) -> int:
-    """What one pass will keep, scaled up from two and three images."""
-    size, images = config.data.image_size, -(-config.train.batch_size // config.train.accumulate)
-    two, three = (
-        kept_bytes(model, torch.zeros(n, 3, size, size, device=device), precision) for n in (2, 3)
-    )
-    return two + (three - two) * (images - 2)

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from dendritic.config import Precision, TrainConfig
 from dendritic.errors import DendriticError
 from dendritic.tasks.base import Batch, Task
-from dendritic.training.hardware import activation_bytes, autocast
+from dendritic.training.hardware import autocast
+from dendritic.training.memory import activation_bytes
 
 # Activations past this share of a GPU's memory turn gradient checkpointing on.
 CHECKPOINTING_SHARE = 0.6

@@ -22,14 +22,14 @@ def equation(
 ) -> Tensor:
     kernel, groups = weight.shape[2:], geometry.groups
     if window_sum == "channel" and weight.shape[1] > 1:
-        gate = 1 + alpha * window_sums(x, kernel, geometry)
-        columns = torch.stack(_taps(x, kernel, geometry), 2) * gate.to(x.dtype).unsqueeze(2)
+        windows = torch.stack(_taps(x, kernel, geometry), 2)
+        columns = windows * (1 + alpha * widen(windows).sum(2, keepdim=True)).to(x.dtype)
         return F.conv2d(
             columns.flatten(1, 2), weight.flatten(1)[..., None, None], bias, groups=groups
         )
 
     # One gate serves all of a filter's inputs, so it factors out of the convolution.
-    totals = _widen(x).unflatten(1, (groups, -1)).sum(2)
+    totals = widen(x).unflatten(1, (groups, -1)).sum(2)
     gate = 1 + alpha * window_sums(totals, kernel, geometry)
     plain = F.conv2d(x, weight, None, *geometry).unflatten(1, (groups, -1))
     y = (plain * gate.unsqueeze(2)).flatten(1, 2)
@@ -38,7 +38,7 @@ def equation(
 
 def window_sums(x: Tensor, kernel: Sequence[int], geometry: Geometry) -> Tensor:
     """S for every channel and output position, in at least float32."""
-    first, *rest = _taps(_widen(x), kernel, geometry)
+    first, *rest = _taps(widen(x), kernel, geometry)
     return sum(rest, first)
 
 
@@ -50,7 +50,7 @@ def gradients(
     return pull_back(grad)
 
 
-def _widen(x: Tensor) -> Tensor:
+def widen(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
@@ -59,12 +59,10 @@ def _taps(x: Tensor, kernel: Sequence[int], geometry: Geometry) -> list[Tensor]:
     (stride_h, stride_w), (pad_h, pad_w), (gap_h, gap_w), _ = geometry
     if pad_h or pad_w:
         x = F.pad(x, (pad_w, pad_w, pad_h, pad_h))
-    return [
-        x[
-            ...,
-            i * gap_h : (i + 1 - kernel[0]) * gap_h or None : stride_h,
-            j * gap_w : (j + 1 - kernel[1]) * gap_w or None : stride_w,
-        ]
-        for i in range(kernel[0])
-        for j in range(kernel[1])
-    ]
+    # Rows are cut once for all their taps: ONNX's optimiser is quadratic in the number of slices.
+    rows = [x[..., _places(i, kernel[0], gap_h, stride_h), :] for i in range(kernel[0])]
+    return [r[..., _places(j, kernel[1], gap_w, stride_w)] for r in rows for j in range(kernel[1])]
+
+
+def _places(tap: int, kernel: int, gap: int, stride: int) -> slice:
+    return slice(tap * gap, (tap + 1 - kernel) * gap or None, stride)
