@@ -24,9 +24,12 @@ tables: $(INSTALLED)
 	$(BIN)/dendritic-tables "$(RUNS)"
 
 # A sweep that fails does not keep the others, or the report, from running.
+# CIFAR10, VOC2007 and RETINOPATHY may each name a copy of that data set.
 reproduce: $(INSTALLED)
-	status=0; for paper in ddc_classification ddc_detection den; do \
-		$(BIN)/dendritic-train -m experiment=$$paper runs_dir="$(RUNS)" $(ARGS); code=$$?; \
+	status=0; for sweep in "ddc_classification:$$CIFAR10" "ddc_detection:$$VOC2007" "den:$$RETINOPATHY"; do \
+		root=$${sweep#*:}; \
+		$(BIN)/dendritic-train -m experiment=$${sweep%%:*} $${root:+"data.root=$$root"} \
+			runs_dir="$(RUNS)" $(ARGS); code=$$?; \
 		[ $$code = 130 ] && exit 130; [ $$code = 0 ] || status=1; \
 	done; $(BIN)/dendritic-tables "$(RUNS)" && exit $$status
 

@@ -21,7 +21,7 @@ def read_own_file(group: str, path: Path) -> dict[str, Any]:
         node = OmegaConf.to_container(OmegaConf.create(path.read_text(encoding="utf-8-sig")))
     except (yaml.YAMLError, ValueError) as error:
         raise DendriticError(f"{path} is not valid UTF-8 YAML: {error}") from error
-    if not isinstance(node, dict):
+    if not isinstance(node, dict) or not node:
         raise DendriticError(f"{path} must hold keys such as `target: net.py:Net`")
     section = {str(key): node[key] for key in node} | {"name": str(node.get("name", path.stem))}
     if isinstance(section.get("target"), str):
