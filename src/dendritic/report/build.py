@@ -92,7 +92,9 @@ class Report:
 
 
 def _compared(comparisons: Sequence[Comparison]) -> str:
-    layers = " and ".join(sorted({conv_title(c.row) for c in comparisons}))
+    layers = " and ".join(
+        ", ".join(sorted({conv_title(c.row) for c in comparisons})).rsplit(", ", 1)
+    )
     gaps = sorted(100 * c.difference.mean for c in comparisons)
     size = f"{gaps[0]:+.1f}" + f" to {gaps[-1]:+.1f}" * (len(gaps) > 1)
     what = "clean score" if comparisons[0].noises == ("clean",) else "mean score under noise"
@@ -117,7 +119,7 @@ def _best(boards: Sequence[Board]) -> str:
                 f"{model_title(row)} has the highest mean clean score on {board.name} "
                 f"({100 * mean:.1f}%), and no variant has a Conv baseline to be tested against."
             )
-    return "No run has a clean score or a Conv baseline yet."
+    return "No run has a clean score, and no layer has met Conv under all six noises."
 
 
 def _file_names(names: Iterable[str]) -> Iterator[str]:

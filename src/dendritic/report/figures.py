@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -30,6 +31,7 @@ _COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#
 _MARKERS = "osD^vP<>"
 _STYLE: Any = {
     "font.size": 9,
+    "axes.titlesize": 9.5,
     "text.parse_math": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -37,6 +39,7 @@ _STYLE: Any = {
 }
 # Past these a figure cannot be read. The tables have every row.
 _PANELS, _MATRICES, _SERIES = 12, 16, len(_COLOURS)
+Panels = dict[str, dict[str, Row]]  # by title, then by label
 
 
 class Plot(NamedTuple):
@@ -66,21 +69,22 @@ def plots(board: Board, comparisons: Sequence[Comparison]) -> Iterator[Plot]:
     def plot(name: str, caption: str, draw: Callable[..., Figure], *arguments: Any) -> Plot:
         return Plot(f"{name} {board.name}", f"{caption} {data}", partial(draw, *arguments))
 
-    models: dict[str, list[Row]] = defaultdict(list)
-    for row in rows:
-        models[model_title(row)].append(row)
-    panels = {title: shown[:_SERIES] for title, shown in list(models.items())[:_PANELS]}
+    panels = {
+        title: dict(islice(labelled.items(), _SERIES))
+        for title, labelled in islice(names.panels(rows).items(), _PANELS)
+    }
     cut = " Not every row fits; the tables have them all." * (
         sum(map(len, panels.values())) < len(rows)
     )
     if rows:
         caption = f"Score under each noise. Bars are means, dots are seeds.{cut}"
-        yield plot("bars", caption, _bars, board, panels, names)
-    if noisy := [c for c in comparisons if c.board is board and c.noises != ("clean",)]:
+        yield plot("bars", caption, _bars, board, panels)
+    drawn = {id(row) for labelled in panels.values() for row in labelled.values()}
+    if noisy := [c for c in comparisons if id(c.row) in drawn and c.noises != ("clean",)]:
         caption = "Gain relative to Conv's mean, with uncorrected 95% intervals. Dots are seeds."
-        yield plot("gains", caption, _gains, sorted(noisy, key=lambda c: names.order(c.row)), names)
+        yield plot("gains", caption, _gains, noisy, panels)
     if any(len(record.history) > 1 for row in rows for record in row.records.values()):
-        yield plot("training", f"Training loss, a line for each seed.{cut}", _curves, panels, names)
+        yield plot("training", f"Training loss, a line for each seed.{cut}", _curves, panels)
     if fixed := [row for row in board.rows if _fixed_strengths(row, board.metric)][:_SERIES]:
         caption = "Score against noise strength. Lines join means, dots are seeds."
         yield plot("strength", caption, _strength, board, fixed, names)
@@ -156,11 +160,11 @@ def _name_ticks(axes: Any, labels: Sequence[str]) -> None:
     axes.set_xticks(range(len(labels)), labels, rotation=35, ha="right", rotation_mode="anchor")
 
 
-def _bars(board: Board, panels: dict[str, list[Row]], names: Labeller) -> Figure:
+def _bars(board: Board, panels: Panels) -> Figure:
     (figure, grid), legend = _grid(len(panels)), _Legend()
     for axes, (title, rows) in zip(grid, panels.items(), strict=True):
-        for place, row in enumerate(rows):
-            label, width = names.layer(row), 0.8 / len(rows)
+        for place, (label, row) in enumerate(rows.items()):
+            width = 0.8 / len(rows)
             xs = (np.arange(len(CONDITIONS)) - 0.4 + width * (place + 0.5)).tolist()
             values = [_scaled(row, (noise,), board.metric) for noise in CONDITIONS]
             colour = legend.style(label)[0]
@@ -171,14 +175,16 @@ def _bars(board: Board, panels: dict[str, list[Row]], names: Labeller) -> Figure
     return legend.draw(figure)
 
 
-def _gains(comparisons: list[Comparison], names: Labeller) -> Figure:
+def _gains(comparisons: list[Comparison], panels: Panels) -> Figure:
     columns: list[tuple[str, ...]] = [*((noise,) for noise in NOISE_NAMES), NOISE_NAMES]
     models: dict[str, dict[str, list[Comparison]]] = defaultdict(lambda: defaultdict(list))
-    for c in comparisons:
-        models[model_title(c.row)][names.layer(c.row)] += [c] * (c.baseline_mean > 0)
-    (figure, grid), legend = _grid(min(len(models), _PANELS)), _Legend()
-    for axes, (title, layers) in zip(grid, models.items(), strict=False):
-        shown = list(layers.items())[:_SERIES]
+    places = {id(r): (t, label) for t, rows in panels.items() for label, r in rows.items()}
+    for c in sorted(comparisons, key=lambda c: list(places).index(id(c.row))):
+        title, label = places[id(c.row)]
+        models[title][label] += [c] * (c.baseline_mean > 0)
+    (figure, grid), legend = _grid(len(models)), _Legend()
+    for axes, (title, layers) in zip(grid, models.items(), strict=True):
+        shown = list(layers.items())
         for place, (label, found) in enumerate(shown):
             colour, marker = legend.style(label)
             xs = [columns.index(c.noises) + 0.7 * ((place + 0.5) / len(shown) - 0.5) for c in found]
@@ -194,16 +200,21 @@ def _gains(comparisons: list[Comparison], names: Labeller) -> Figure:
     return legend.draw(figure)
 
 
-def _curves(panels: dict[str, list[Row]], names: Labeller) -> Figure:
+def _curves(panels: Panels) -> Figure:
+    # A test-time treatment leaves the training as it was.
+    untreated = {
+        t: rows for t, rows in panels.items() if not any(r.treatment for r in rows.values())
+    }
+    panels = untreated or panels
     (figure, grid), legend = _grid(len(panels), height=2.3), _Legend()
     for axes, (title, rows) in zip(grid, panels.items(), strict=True):
-        for row in (row for row in rows if not row.treatment or all(r.treatment for r in rows)):
-            colour, marker = legend.style(names.layer(row))
+        for label, row in rows.items():
+            colour, marker = legend.style(label)
             for record in row.records.values():
                 losses = np.array([entry.loss for entry in record.history], float)
                 style = {"color": colour, "marker": marker * (len(losses) < 12), "markersize": 3}
                 line = axes.plot(range(1, len(losses) + 1), losses, linewidth=1, **style)[0]
-                legend.handles[names.layer(row)] = line
+                legend.handles[label] = line
         axes.set(title=title, xlabel="epoch", ylabel="loss")
         axes.locator_params(axis="x", integer=True, nbins=5)
     return legend.draw(figure)
@@ -263,7 +274,7 @@ def _against(board: Board, families: list[list[Row]], key: str, axis: str) -> Fi
             values = [_scaled(row, noises, board.metric) for _, row in points]
             _series(axes, legend, label, list(range(len(points))), values)
         ticks = [f"{x:g}" if key in row.settings else "Conv" for x, row in points]
-        axes.set_xticks(range(len(points)), ticks)
+        _name_ticks(axes, ticks)
         axes.set(title=model_title(family[0]), xlabel=axis, ylabel=METRIC_TITLES[board.metric])
     return legend.draw(figure)
 

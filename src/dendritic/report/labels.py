@@ -4,8 +4,10 @@ A name comes from the recipe, so a changed network never passes under a paper's 
 """
 
 from collections.abc import Collection, Sequence
+from textwrap import wrap
 from typing import Any
 
+from dendritic.config import NOISE_NAMES
 from dendritic.report.records import Row
 
 NOISE_TITLES = {
@@ -87,6 +89,10 @@ def unusual(row: Row) -> dict[str, Any]:
     return {key: s[key] for key in keys if key != hub} | row.treatment
 
 
+def controls(row: Row) -> dict[str, Any]:
+    return {key: value for key, value in unusual(row).items() if key.startswith(("train", "eval"))}
+
+
 def typed(value: Any) -> str:
     """As on the command line."""
     if isinstance(value, list):
@@ -106,9 +112,14 @@ class Labeller:
         self._has_settings = any(map(self.settings, rows))
         self.header = ["Model", "Layer", *["Settings"] * self._has_settings]
 
-    def settings(self, row: Row) -> str:
+    def shown(self, row: Row) -> list[str]:
         shown = {key: row.settings[key] for key in self._keys if key in row.settings} | unusual(row)
-        return " ".join(f"{key}={typed(value)}" for key, value in shown.items())
+        if len(shown.get("train.noise", ())) == len(NOISE_NAMES):
+            shown["train.noise"] = "all"
+        return [f"{key}={typed(value)}" for key, value in shown.items()]
+
+    def settings(self, row: Row) -> str:
+        return " ".join(self.shown(row))
 
     def cells(self, row: Row) -> list[str]:
         return [model_title(row), conv_title(row), *[self.settings(row)] * self._has_settings]
@@ -116,11 +127,25 @@ class Labeller:
     def layer(self, row: Row) -> str:
         return f"{conv_title(row)} {self.settings(row)}".strip()
 
+    def panels(self, rows: Sequence[Row]) -> dict[str, dict[str, Row]]:
+        """A figure's rows by title and label. What a panel's rows share goes in its title."""
+        groups: dict[tuple[str, str], list[Row]] = {}
+        for row in rows:
+            groups.setdefault((model_title(row), str(controls(row))), []).append(row)
+        panels = {}
+        for (model, _), members in groups.items():
+            shown = [self.shown(row) for row in members]
+            shared = [w for w in shown[0] if all(w in s for s in shown) and w[:5] != "conv."]
+            panels["\n".join([model, *wrap(" ".join(shared), 42)])] = {
+                " ".join([conv_title(row), *(w for w in words if w not in shared)]): row
+                for row, words in zip(members, shown, strict=True)
+            }
+        return panels
+
     def order(self, row: Row) -> tuple[Any, ...]:
         title, known = model_title(row), list(_MODELS.values())
         rank = known.index(title) if title in known else len(known)
         numbers = [row.settings.get(key) for key in ("conv.beta", "conv.alpha", "model.branches")]
-        training = [(k, v) for k, v in unusual(row).items() if k.startswith(("train", "eval"))]
         within = (not row.is_baseline, [number or 0 for number in numbers], self.settings(row))
-        control = (len(training), str(training))
+        control = (len(controls(row)), str(controls(row)))
         return rank, title, control, row.settings["train.epochs"], row.protocol, *within
