@@ -158,6 +158,7 @@ def test_the_manuals_python_runs(trained):
 
 def test_the_manuals_commands_compose():
     shutil.copytree(ROOT / "examples", "examples")
+    shutil.copytree(ROOT / "benchmarks", "benchmarks")
     lines = "".join(code_blocks("sh")).replace("\\\n", " ").splitlines()
     commands = [
         shlex.split(line, comments=True) for line in lines if re.match(r"python (train|eval)", line)
