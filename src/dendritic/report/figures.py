@@ -216,7 +216,7 @@ def _curves(panels: Panels) -> Figure:
                 line = axes.plot(range(1, len(losses) + 1), losses, linewidth=1, **style)[0]
                 legend.handles[label] = line
         axes.set(title=title, xlabel="epoch", ylabel="loss")
-        axes.locator_params(axis="x", integer=True, nbins=5)
+        axes.locator_params(axis="x", integer=True, nbins=5, min_n_ticks=1)
     return legend.draw(figure)
 
 
