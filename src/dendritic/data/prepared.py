@@ -25,10 +25,10 @@ class PreparedImages:
 
     def __init__(self, split: Split, shapes: np.ndarray, treatment: Treatment) -> None:
         self.split, self.shapes, self.treatment = split, shapes, treatment
-        self.stored_shapes = _stored_shapes(split, shapes)
+        shrinks = shapes.prod(1) < split.sizes.prod(1)
+        self.stored_shapes = np.where(shrinks[:, None], shapes, split.sizes)
         self.offsets = np.concatenate([[0], 3 * self.stored_shapes.prod(1).cumsum()])
-        untouched = treatment == Treatment() and (self.stored_shapes == split.sizes).all()
-        self.is_source = split.in_memory and untouched
+        self.is_source = split.in_memory and treatment == Treatment() and not shrinks.any()
         self.file: Path | None = None
 
     def __len__(self) -> int:
@@ -63,7 +63,7 @@ class TrainingImages:
     def __init__(self, split: Split, shapes: np.ndarray, config: Config) -> None:
         self.split, self.shapes, self._config = split, shapes, config
         self.clean = None if config.train.noise else prepare(split, shapes, [Treatment()])[0]
-        self._stored_shapes = _stored_shapes(split, shapes)
+        self._uncached = PreparedImages(split, shapes, Treatment())
 
     def read(self, epoch: int, index: int) -> np.ndarray:
         """No larger than its shape, like a prepared image."""
@@ -71,11 +71,7 @@ class TrainingImages:
             return self.clean[index]
         train, key = self._config.train, (self._config.seed, epoch, index)
         noisy = training_noise(self.split.image(index), train.noise, train.noise_share, key)
-        return resize(noisy, self._stored_shapes[index])
-
-
-def _stored_shapes(split: Split, shapes: np.ndarray) -> np.ndarray:
-    return np.where((shapes.prod(1) < split.sizes.prod(1))[:, None], shapes, split.sizes)
+        return self._uncached.make(noisy, index)
 
 
 def prepare(

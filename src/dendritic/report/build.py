@@ -92,9 +92,8 @@ class Report:
 
 
 def _compared(comparisons: Sequence[Comparison]) -> str:
-    layers = " and ".join(
-        ", ".join(sorted({conv_title(c.row) for c in comparisons})).rsplit(", ", 1)
-    )
+    *others, last = sorted({conv_title(c.row) for c in comparisons})
+    layers = f"{', '.join(others)} and {last}" if others else last
     gaps = sorted(100 * c.difference.mean for c in comparisons)
     size = f"{gaps[0]:+.1f}" + f" to {gaps[-1]:+.1f}" * (len(gaps) > 1)
     what = "clean score" if comparisons[0].noises == ("clean",) else "mean score under noise"

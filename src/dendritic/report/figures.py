@@ -40,6 +40,7 @@ _STYLE: Any = {
 # Past these a figure cannot be read. The tables have every row.
 _PANELS, _MATRICES, _SERIES = 12, 16, len(_COLOURS)
 Panels = dict[str, dict[str, Row]]  # by title, then by label
+Gains = dict[str, dict[str, list[Comparison]]]  # likewise
 
 
 class Plot(NamedTuple):
@@ -79,10 +80,9 @@ def plots(board: Board, comparisons: Sequence[Comparison]) -> Iterator[Plot]:
     if rows:
         caption = f"Score under each noise. Bars are means, dots are seeds.{cut}"
         yield plot("bars", caption, _bars, board, panels)
-    drawn = {id(row) for labelled in panels.values() for row in labelled.values()}
-    if noisy := [c for c in comparisons if id(c.row) in drawn and c.noises != ("clean",)]:
+    if gains := _by_panel([c for c in comparisons if c.noises != ("clean",)], panels):
         caption = "Gain relative to Conv's mean, with uncorrected 95% intervals. Dots are seeds."
-        yield plot("gains", caption, _gains, noisy, panels)
+        yield plot("gains", caption, _gains, gains)
     if any(len(record.history) > 1 for row in rows for record in row.records.values()):
         yield plot("training", f"Training loss, a line for each seed.{cut}", _curves, panels)
     if fixed := [row for row in board.rows if _fixed_strengths(row, board.metric)][:_SERIES]:
@@ -175,17 +175,20 @@ def _bars(board: Board, panels: Panels) -> Figure:
     return legend.draw(figure)
 
 
-def _gains(comparisons: list[Comparison], panels: Panels) -> Figure:
+def _by_panel(comparisons: Sequence[Comparison], panels: Panels) -> Gains:
+    gains: Gains = defaultdict(dict)
+    for title, rows in panels.items():
+        for label, row in rows.items():
+            if found := [c for c in comparisons if c.row is row]:
+                gains[title][label] = [c for c in found if c.baseline_mean > 0]
+    return gains
+
+
+def _gains(panels: Gains) -> Figure:
     columns: list[tuple[str, ...]] = [*((noise,) for noise in NOISE_NAMES), NOISE_NAMES]
-    models: dict[str, dict[str, list[Comparison]]] = defaultdict(lambda: defaultdict(list))
-    places = {id(r): (t, label) for t, rows in panels.items() for label, r in rows.items()}
-    for c in sorted(comparisons, key=lambda c: list(places).index(id(c.row))):
-        title, label = places[id(c.row)]
-        models[title][label] += [c] * (c.baseline_mean > 0)
-    (figure, grid), legend = _grid(len(models)), _Legend()
-    for axes, (title, layers) in zip(grid, models.items(), strict=True):
-        shown = list(layers.items())
-        for place, (label, found) in enumerate(shown):
+    (figure, grid), legend = _grid(len(panels)), _Legend()
+    for axes, (title, shown) in zip(grid, panels.items(), strict=True):
+        for place, (label, found) in enumerate(shown.items()):
             colour, marker = legend.style(label)
             xs = [columns.index(c.noises) + 0.7 * ((place + 0.5) / len(shown) - 0.5) for c in found]
             gains = [[100 * d / c.baseline_mean for d in c.difference.by_seed] for c in found]
