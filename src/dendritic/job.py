@@ -24,6 +24,7 @@ from dendritic.errors import DendriticError, Diverged
 from dendritic.files import write_bytes
 from dendritic.models.build import build_model, initial_weights_digest, normalisation
 from dendritic.models.folding import with_folded_batch_norm
+from dendritic.models.one_pixel import shorten_one_pixel_layers
 from dendritic.models.weights import load_weights, save_weights
 from dendritic.nn.kernels import kernel_path
 from dendritic.runs.conditions import Condition, make_conditions
@@ -125,6 +126,8 @@ class Job:
             batch_norms(model)  # fails now rather than after training
         if self.config.has_own_code:
             with_folded_batch_norm(model, self.config)  # likewise
+        elif device.type == "cpu":
+            shorten_one_pixel_layers(model)
         manifest = self.run.manifest() if trained else self._new_manifest(swapped, device)
         return model, make_task(self.config, manifest, device), manifest
 

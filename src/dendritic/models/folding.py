@@ -9,9 +9,10 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from dendritic.config import Config
 from dendritic.errors import DendriticError
+from dendritic.models.one_pixel import OnePixelConv2d
 from dendritic.nn import DendriticConv2d, ShuntingConv2d
 
-_FOLDABLE = (nn.Conv2d, DendriticConv2d, ShuntingConv2d)
+_FOLDABLE = (nn.Conv2d, OnePixelConv2d, DendriticConv2d, ShuntingConv2d)
 
 
 def with_folded_batch_norm(model: nn.Module, config: Config) -> nn.Module:
