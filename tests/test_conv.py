@@ -125,6 +125,15 @@ def test_rgb_stems(kernel, stride, dtype, tolerance, two_threads):
     assert_matches_unfold(layer, torch.randn(3, 3, 45, 230, dtype=dtype), tolerance)
 
 
+@pytest.mark.parametrize("channels", [2, 7, 16, 24, 35, 80])
+@pytest.mark.parametrize("width", [1, 2, 37, 201])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-5), (torch.bfloat16, 3e-2)])
+def test_sliding_windows_across_rows_and_tiles(channels, width, dtype, tolerance):
+    layer = DendriticConv2d(channels, 9, 3, (2, 1), (1, 2), (2, 1), alpha=0.1, dtype=dtype)
+    x = torch.randn(3, channels, 7, width, dtype=dtype, requires_grad=True)
+    assert_matches_unfold(layer, x, tolerance)
+
+
 def test_worked_example():
     layer = DendriticConv2d(1, 1, 2, alpha=0.1)
     layer.load_state_dict({"weight": torch.tensor([[[[1.0, 0], [0, 2]]]]), "bias": torch.ones(1)})

@@ -1,110 +1,10 @@
 # mypy: disable-error-code="no-untyped-def"
-"""Layers that mix channels: gate a tile of windows, then multiply it by the filters.
-
-A window's row is laid out (tap, channel) without gaps. Whole vectors are written, last channels
-first, so what spills past one tap's channels is overwritten by the next tap.
-"""
+"""Layers that mix channels: gate a tile of windows, then multiply it by the filters."""
 
 import numpy as np
 
-from dendritic.nn.kernels.cpu import matrix, ring, simd
-from dendritic.nn.kernels.cpu.simd import F32, LANES, load, splat, store
-
-
-@simd.inline
-def _gate(kind, x, taps, area, alpha, count, row):
-    """One pixel's row of x·(1 + α·S)."""
-    c = (count - 1) // LANES * LANES
-    while c >= 0:
-        total = load(F32, x, taps[0] + c)
-        for tap in range(1, area):
-            total += load(F32, x, taps[tap] + c)
-        gate = splat(1) + alpha * total
-        for tap in range(area):
-            store(kind, row, tap * count + c, load(F32, x, taps[tap] + c) * gate)
-        c -= LANES
-    if simd.per_word(kind) == 2:  # an odd row's last word must be completed by a zero
-        store(kind, row, area * count, splat(0))
-
-
-@simd.inline
-def _ungate(x, grad_x, taps, area, alpha, count, row):
-    """grad_x_t += grad_t·gate + α·Σ_s grad_s·x_s, from one pixel's row of gradients."""
-    c = 0
-    while c < count:
-        total, pull = splat(0), splat(0)
-        for tap in range(area):
-            value = load(F32, x, taps[tap] + c)
-            total += value
-            pull += value * load(F32, row, tap * count + c)
-        gate, pull = splat(1) + alpha * total, alpha * pull
-        for tap in range(area):
-            grad = load(F32, row, tap * count + c) * gate + pull
-            store(F32, grad_x, taps[tap] + c, load(F32, grad_x, taps[tap] + c) + grad)
-        c += LANES
-
-
-@simd.inline
-def _sweep(kind, s, scratch, alpha, col, pixels, slot, count, gating, ungating, taps, area):
-    x, step = scratch + 4 * col * s.stride_w * s.ring_pixel, 4 * s.stride_w * s.ring_pixel
-    for n in range(pixels if gating else 0):
-        row = scratch + s.windows + 4 * (slot + n) * s.window_row
-        _gate(kind, x + n * step, taps, area, alpha, count, row)
-    for n in range(pixels if ungating else 0):
-        row = scratch + s.grad_windows + 4 * (slot + n) * s.window_row
-        _ungate(x + n * step, x + n * step + s.grad_ring, taps, area, alpha, count, row)
-
-
-@simd.inline
-def _gate_rgb(kind, s, scratch, alpha, col, pixels, slot, taps):
-    """Three channels would fill a fifth of a vector, so this takes a window's row at a time."""
-    step, width, column_sums = 3 * s.stride_w, 3 * s.kernel_w, scratch + s.grad_ring
-    for at in range(col * step, (col + pixels - 1) * step + width, LANES):
-        total = splat(0)
-        for i in range(s.kernel_h):
-            total += load(F32, scratch, taps[i * s.kernel_w] + at)
-        store(F32, column_sums, at, total)
-    for n in range(pixels):
-        row, left = scratch + s.windows + 4 * (slot + n) * s.window_row, (col + n) * step
-        total, at = splat(0), 0
-        while at < width:
-            total += load(F32, column_sums, left + at)
-            at += 3
-        gate = simd.repeat_three(splat(1) + alpha * total)
-        for i in range(s.kernel_h):
-            source, at = taps[i * s.kernel_w] + left, 0
-            while at < width:
-                store(kind, row, i * width + at, load(F32, scratch, source + at) * gate)
-                at += 15  # five whole pixels
-        store(kind, row, s.kernel_h * width, splat(0))
-
-
-@simd.subroutine
-def _windows(kind, s, scratch, alpha, top, col, pixels, slot, count, gating, ungating):
-    """Gate, ungate or both for `pixels` neighbours, which take the tile's rows from `slot`."""
-    arguments = (kind, s, scratch, splat(alpha), col, pixels, slot, count, gating, ungating)
-    taps, area = ring.taps(s, scratch, top), s.kernel_h * s.kernel_w
-    if s.rgb:
-        _gate_rgb(kind, s, scratch, splat(alpha), col, pixels, slot, taps)
-    elif area == 9:
-        _sweep(*arguments, ring.nine(taps), np.int64(9))
-    else:
-        _sweep(*arguments, taps, area)
-
-
-@simd.subroutine
-def _pointwise(kind, window_kind, s, t, scratch, alpha, first, size, channel, count):
-    """A 1×1 layer needs no ring: its window is x + α·x², whose slope is 1 + 2α·x."""
-    for n in range(size):
-        row, at, c = 4 * n * s.window_row + scratch, (first + n) * s.channels + channel, 0
-        while c < count:
-            value = simd.load_first(kind, t.x, at + c, count - c)
-            scaled = splat(alpha) * value
-            store(window_kind, row + s.windows, c, value + scaled * value)
-            if t.grad_x:
-                grad = load(F32, row + s.grad_windows, c) * (splat(1) + scaled + scaled)
-                simd.store_first(kind, t.grad_x, at + c, grad, count - c)
-            c += LANES
+from dendritic.nn.kernels.cpu import matrix, ring, simd, windows
+from dendritic.nn.kernels.cpu.simd import F32, LANES, load, store
 
 
 @simd.inline
@@ -145,12 +45,13 @@ def forward(kind, s, t, scratch, alpha, group, block, part):
     for first in range(start, stop, s.tile):
         size, slot = min(s.tile, stop - first), np.int64(0)
         if s.pointwise:
-            _pointwise(kind, kind, s, t, scratch, alpha, first, size, group * count, count)
+            windows.pointwise((kind, F32), s, t, scratch, alpha, first, size, group * count, count)
         while slot < size and not s.pointwise:
             out_row, col = divmod(first + slot, s.out_width)
             top, pixels = ring.top_row(s, out_row), min(size - slot, s.out_width - col)
             filled = ring.fill(kind, s, t.x, scratch, group * count, count, filled, top)
-            _windows(kind, s, scratch, alpha, top, col, pixels, slot, count, np.True_, np.False_)
+            run = (top, col, pixels, slot, count)
+            windows.spatial((kind, F32), s, scratch, alpha, *run, np.True_, np.False_)
             slot += pixels
         matrix.product(
             kind,
@@ -179,7 +80,7 @@ def backward(kind, s, t, scratch, alpha, group, block, part):
     channel, count = group * per_group + block * s.block, min(s.block, per_group - block * s.block)
     area, pack = s.kernel_h * s.kernel_w, simd.per_word(kind)
     weights, grad_weights = scratch + s.weights, scratch + s.grad_weights
-    windows, outputs = scratch + s.windows, scratch + s.outputs
+    outputs = scratch + s.outputs
     corner = group * filters * area * per_group + block * s.block
     needs_x, needs_weight = t.grad_x != 0, t.grad_weight != 0
     for tap in range(area if needs_x else 0):
@@ -209,7 +110,7 @@ def backward(kind, s, t, scratch, alpha, group, block, part):
                 (_upcoming_input(kind, s, t.grad_x, first), (np.int64(0), np.int64(0))),
             )
         if s.pointwise:
-            _pointwise(kind, F32, s, t, scratch, alpha, first, size, channel, count)
+            windows.pointwise((kind, kind), s, t, scratch, alpha, first, size, channel, count)
         while slot < size and not s.pointwise:
             out_row, col = divmod(first + slot, s.out_width)
             top, pixels = ring.top_row(s, out_row), min(size - slot, s.out_width - col)
@@ -217,18 +118,16 @@ def backward(kind, s, t, scratch, alpha, group, block, part):
             if needs_x:
                 ring.drain(*gradient_ring, drained, top)
                 drained = top
-            _windows(F32, s, scratch, alpha, top, col, pixels, slot, count, needs_weight, needs_x)
+            run = (top, col, pixels, slot, count)
+            windows.spatial((kind, kind), s, scratch, alpha, *run, needs_weight, needs_x)
             slot += pixels
         if needs_weight:
             # This product sums over pixels, so bfloat16 words must pair neighbouring pixels.
             matrix.pack_rows(kind, kind, *grads, outputs, s.filter_row)
-            if pack == 2:
-                source = (windows, np.int64(0), s.window_row, size, area * count)
-                matrix.pack_rows(kind, F32, *source, windows, s.window_row)
             matrix.product(
                 kind,
                 *(outputs, np.int64(1), s.filter_row),
-                *(windows, s.window_row, np.int64(LANES)),
+                *(scratch + s.windows, s.window_row, np.int64(LANES)),
                 *(grad_weights, s.window_row, filters, area * count),
                 *((size - 1) // pack + 1, first > start),
                 (

@@ -15,8 +15,8 @@ import torch
 from dendritic.nn.kernels.cpu.simd import LANES, TILE_ROWS
 from dendritic.nn.kernels.geometry import Geometry
 
-# Gated windows exist for a tile of pixels at a time: a multiple of 24 that fits the nearest cache.
-TILE_BYTES, TILE_PIXELS = 24 << 10, 24
+# Gated windows exist for a tile of pixels at a time: a multiple of 24, small beside the L2 cache.
+TILE_BYTES, TILE_PIXELS = 96 << 10, 24
 # A block's packed filters going forward, and its share of one window going backward.
 BLOCK_BYTES, BLOCK_FILTERS, BLOCK_WINDOW = 1 << 20, 192, 288
 # Below this many multiply-adds, waking other threads costs more than it saves.
@@ -100,7 +100,8 @@ def make_plan(
         threads = 1
 
     if depthwise or backward:
-        most = max(LANES, BLOCK_WINDOW * (4 if depthwise else 1) // area // LANES * LANES)
+        room = 4 if depthwise else 2 if filters <= 64 else 1  # fewer weights for each channel
+        most = max(LANES, BLOCK_WINDOW * room // area // LANES * LANES)
         # Going backward only whole images make parts: neighbouring rows share input pixels.
         slices = x[0] * (1 if backward else out[0])
         blocks, block = _cut(channels, most, threads if pixels < filters or slices < threads else 1)

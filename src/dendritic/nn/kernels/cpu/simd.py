@@ -179,6 +179,26 @@ def store_first(kind, address, offset, vector, count):
 
 
 @intrinsic
+def store_half(typing, kind, address, offset, vector, half):
+    """Bfloat16 into `half` 0 or 1 of sixteen words. Writing the first half clears the second."""
+
+    def generate(context, builder, signature, args):
+        _, address, offset, vector, half = args
+        if kind != types.float32:
+            half, stored = builder.trunc(half, _I32), ir.VectorType(_I16, 2 * LANES)
+            low = builder.zext(_round_to_halves(builder, vector), _WORDS)
+            placed = builder.shl(low, _broadcast(builder, builder.mul(half, _I32(16))))
+            bits = builder.select(builder.trunc(half, ir.IntType(1)), _I32(0xAAAAAAAA), _I32(-1))
+            mask = builder.bitcast(bits, ir.VectorType(ir.IntType(1), 2 * LANES))
+            pointer = _pointer(builder, stored, address, offset)
+            arguments = (builder.bitcast(placed, stored), pointer, _I32(1), mask)
+            _call(builder, f"llvm.masked.store.v{2 * LANES}i16.p0", ir.VoidType(), *arguments)
+        return context.get_dummy_value()
+
+    return types.void(kind, _INT, _INT, _VECTOR, _INT), generate
+
+
+@intrinsic
 def words(typing, kind, first, second):
     """For bfloat16, each lane of both vectors in one word. For float32, `first`."""
 
