@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 TaskName = Literal["classification", "detection"]
+MAIN_METRIC = {"classification": "accuracy", "detection": "map50"}
 NoiseName = Literal["gaussian", "poisson", "salt_pepper", "speckle", "rayleigh", "gamma"]
 Precision = Literal["fp32", "bf16", "fp16"]
 Denoiser = Literal["median", "tv", "nl_means"]

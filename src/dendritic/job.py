@@ -114,6 +114,8 @@ class Job:
             with Tracker(self.config.wandb, self.run) as tracker:
                 if not trained:
                     self._train(model, task, tracker, progress)
+                if self.config.conv.kind == "ddc" and not (manifest.gates or self.config.run):
+                    self.run.update_manifest(**self._ddc_facts(model, task))
                 score_conditions(
                     *(model, task, self.scored, self._data_summary(), self.unscored(), self.run),
                     lambda done, total: progress.advance("scoring", done, total),
@@ -156,8 +158,6 @@ class Job:
         write_bytes(self.run.seen, "\n".join(self.dataset.splits["train"].pixels).encode())
         self.run.update_manifest(status="trained")
         self.run.checkpoint.unlink(missing_ok=True)
-        if self.config.conv.kind == "ddc":
-            self.run.update_manifest(**self._ddc_facts(model, task))
 
     def _ddc_facts(self, model: nn.Module, task: Task) -> dict[str, Any]:
         """Which code computed the layers, and how far their gates move on training images."""

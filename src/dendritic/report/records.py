@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from dendritic.config import NOISE_NAMES, Config
+from dendritic.config import MAIN_METRIC, NOISE_NAMES, Config
 from dendritic.errors import DendriticError
 from dendritic.files import digest
 from dendritic.runs.conditions import STANDARD_THRESHOLDS, Condition
@@ -133,7 +133,7 @@ class Board:
 
     @property
     def metric(self) -> str:
-        return "map50" if self.task == "detection" else "accuracy"
+        return MAIN_METRIC[self.task]
 
     def any_score(self) -> Score | None:
         scores = (

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 from filelock import FileLock
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from dendritic.config import Config, TaskName
+from dendritic.config import MAIN_METRIC, Config, TaskName
 from dendritic.errors import DendriticError
 from dendritic.files import write_bytes, write_json
 from dendritic.runs.conditions import Condition
@@ -67,7 +67,7 @@ class Score(BaseModel):
 
     @property
     def main_metric(self) -> float:
-        return self.metrics["accuracy" if "accuracy" in self.metrics else "map50"]
+        return next(self.metrics[name] for name in MAIN_METRIC.values() if name in self.metrics)
 
 
 _MANIFEST, _HISTORY, _SCORE = TypeAdapter(Manifest), TypeAdapter(list[Epoch]), TypeAdapter(Score)

@@ -32,7 +32,6 @@ class Result(NamedTuple):
 
 
 class Task(ABC):
-    main_metric: ClassVar[str]
     averages_loss: ClassVar[bool]  # a step's gradient is the mean over images, not the sum
 
     def __init__(self, config: Config, manifest: Manifest, device: torch.device) -> None:

@@ -22,7 +22,6 @@ RESIDENT_BYTES = 256 << 20
 
 
 class Classification(Task):
-    main_metric = "accuracy"
     averages_loss = True
 
     def shapes(self, sizes: np.ndarray) -> np.ndarray:

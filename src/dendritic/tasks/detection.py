@@ -30,7 +30,6 @@ _CHANCE_MAP = 0.005
 
 
 class Detection(Task):
-    main_metric = "map50"
     averages_loss = False
 
     def shapes(self, sizes: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dendritic.config import Config
+from dendritic.config import MAIN_METRIC, Config
 from dendritic.data.dataset import Dataset
 from dendritic.errors import Diverged
 from dendritic.models.weights import load_tensors, save_tensors
@@ -80,7 +80,8 @@ def train(
         if config.eval.every and (epoch + 1) % config.eval.every == 0:
             held_out = dataset.splits["val"]
             predictions = task.predict(model.eval(), task.prepare(held_out)[0])
-            entry.validation = task.score(predictions, held_out).metrics[task.main_metric]
+            metrics = task.score(predictions, held_out).metrics
+            entry.validation = metrics[MAIN_METRIC[config.model.task]]
         history.append(entry)
         if len(history) < config.train.epochs:  # the last epoch is saved as the weights
             records = [entry.model_dump() for entry in history]
