@@ -16,11 +16,13 @@ def test_outputs_and_gradients_equal_torchs_on_every_tiny_map(groups, filters, o
     torch.manual_seed(0)
     kernels, sizes = [(1, 1), (3, 3), (5, 3), (2, 2)], [(1, 1), (2, 2), (1, 2), (3, 2), (3, 3)]
     for kernel, size, stride, pad, gap in product(kernels, sizes, (1, 2, 3), (0, 1, 2), (1, 2)):
-        if any(n + 2 * pad <= gap * (k - 1) for n, k in zip(size, kernel, strict=True)):
-            continue
         plain = nn.Conv2d(4, filters, kernel, stride, pad, gap, groups, **options).double()
         short, x = deepcopy(plain), torch.randn(2, 4, *size).double().requires_grad_()
         shorten_one_pixel_layers(short)
+        if any(n + 2 * pad <= gap * (k - 1) for n, k in zip(size, kernel, strict=True)):
+            with pytest.raises(RuntimeError):
+                short(x)
+            continue
         ours, theirs = (
             (y := layer(x), *torch.autograd.grad(y.sin().sum(), (x, *layer.parameters())))
             for layer in (short, plain)
@@ -35,4 +37,4 @@ def test_one_pixel_needs_no_convolution_and_keeps_autocasts_type(groups, monkeyp
     shorten_one_pixel_layers(layer)
     monkeypatch.delattr(nn.functional, "conv2d")
     with torch.autocast("cpu", torch.bfloat16):
-        torch.testing.assert_close(layer(x.bfloat16()), expected.bfloat16(), atol=0.02, rtol=0.02)
+        torch.testing.assert_close(layer(x), expected.bfloat16(), atol=0.02, rtol=0.02)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -11,7 +12,7 @@ class OnePixelConv2d(nn.Conv2d):
 
     def _conv_forward(self: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         sides = zip(x.shape[2:], self.kernel_size, self.padding, self.stride, strict=True)
-        if not all(n + pad <= k and n + 2 * pad - k < step for n, k, pad, step in sides):
+        if not all(n + pad <= k and 0 <= n + 2 * pad - k < step for n, k, pad, step in sides):
             return super()._conv_forward(x, weight, bias)
         (top, left), (height, width) = self.padding, x.shape[2:]
         if (height, width) != self.kernel_size:
@@ -21,7 +22,8 @@ class OnePixelConv2d(nn.Conv2d):
             y = F.linear(pixels.flatten(1), filters.flatten(1), bias)
         else:
             y = (pixels * filters.transpose(0, 3)).sum((1, 2))
-            y = (y if bias is None else y + bias).to(x.dtype)
+            y = y if bias is None else y + bias
+            y = y.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else y
         return y[:, None, None].permute(0, 3, 1, 2)
 
 
