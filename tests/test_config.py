@@ -36,6 +36,7 @@ def keys(section=Config, prefix=""):
         ("den", 39),
         ("alpha", 21),
         ("short_classification", 18),
+        ("short_detection", 6),
         ("controls", 18),
     ],
 )

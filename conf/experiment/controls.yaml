@@ -4,7 +4,7 @@ defaults:
   - override /model: yolo11n_cls
 
 train:
-  epochs: 4
+  epochs: 12
   precision: fp32
 hydra:
   sweeper:

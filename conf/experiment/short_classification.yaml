@@ -1,5 +1,5 @@
 # @package _global_
-# experiment=ddc_classification, cut to what two CPU cores train in about an hour.
+# experiment=ddc_classification, cut to what two CPU cores train in about two hours.
 hydra:
   sweeper:
     params:

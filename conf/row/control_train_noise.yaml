@@ -1,3 +1,4 @@
 # @package _global_
+# One noise is trained on, so that the other five stay unseen.
 train:
-  noise: all
+  noise: [gaussian]

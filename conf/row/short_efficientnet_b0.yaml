@@ -3,5 +3,5 @@ defaults:
   - override /model: efficientnet_b0
 
 train:
-  epochs: 2
+  epochs: 6
   precision: fp32

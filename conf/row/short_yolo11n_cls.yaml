@@ -3,5 +3,5 @@ defaults:
   - override /model: yolo11n_cls
 
 train:
-  epochs: 4
+  epochs: 12
   precision: fp32
