@@ -55,6 +55,8 @@ data:
   id_column: null
   label_column: null
   group_column: null
+  split_column: null
+  copies: similar
 
 train:
   epochs: 50

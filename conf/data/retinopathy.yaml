@@ -5,6 +5,7 @@ data:
   format: retinopathy
   root: data/retinopathy
   image_size: 512
+  copies: named
   test_fraction: 0.3
 train:
   epochs: 100

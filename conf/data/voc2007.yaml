@@ -7,4 +7,5 @@ data:
   name: voc2007
   format: voc2007
   split: random
+  copies: identical
   val_fraction: 0.2

@@ -100,6 +100,7 @@ class DataConfig(Section):
         "csv",
         "voc",
         "yolo",
+        "coco",
     ]
     root: Text | None
     image_size: Annotated[int, Field(ge=8)]
@@ -114,15 +115,21 @@ class DataConfig(Section):
     id_column: Text | None
     label_column: Text | None
     group_column: Text | None
+    split_column: Text | None = None
+    copies: Literal["similar", "named", "identical"] = "identical"
+
+    @property
+    def names_columns(self) -> bool:
+        return any((self.id_column, self.label_column, self.group_column, self.split_column))
 
     @property
     def task(self) -> TaskName:
-        boxes = self.format in ("voc2007", "digit_scenes", "voc", "yolo")
+        boxes = self.format in ("voc2007", "digit_scenes", "voc", "yolo", "coco")
         return "detection" if boxes else "classification"
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
-        own = self.format in ("folder", "csv", "voc", "yolo")
+        own = self.format in ("folder", "csv", "voc", "yolo", "coco")
         _require(self.root or not own, f"data={self.name} needs data.root=PATH")
         _require(min(self.std) > 0, "data.std must be above 0")
         _require(
@@ -134,13 +141,12 @@ class DataConfig(Section):
             f"data.image_size={self.image_size}: detectors need a multiple of 32",
         )
         _require(
-            self.format in ("csv", "retinopathy")
-            or not (self.id_column or self.label_column or self.group_column),
-            "data.id_column, .label_column and .group_column need data=csv or data=retinopathy",
+            self.format in ("csv", "retinopathy") or not self.names_columns,
+            "data.id_column and the other columns need data=csv or data=retinopathy",
         )
         _require(
-            self.classes is None or self.format in ("folder", "csv", "voc", "digits"),
-            "data.classes needs data=folder, csv, voc or digits",
+            self.classes is None or self.format in ("folder", "csv", "voc", "coco", "digits"),
+            "data.classes needs data=folder, csv, voc, coco or digits",
         )
         return self
 
@@ -250,7 +256,7 @@ class Config(Section):
         )
         fitting = {
             "classification": "cifar10, retinopathy, digits, folder, csv",
-            "detection": "voc2007, digit_scenes, voc, yolo",
+            "detection": "voc2007, digit_scenes, voc, yolo, coco",
         }
         _require(
             self.model.task == self.data.task,

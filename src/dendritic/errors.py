@@ -16,3 +16,8 @@ def choices_hint(given: str, choices: Iterable[str]) -> str:
     listed = list(choices)
     close = get_close_matches(given, listed, n=1)
     return (f"Did you mean {close[0]}? " if close else "") + f"Choices: {', '.join(listed)}"
+
+
+def counted(count: int, noun: str) -> str:
+    plural = "es" if noun.endswith(("s", "x")) else "s"
+    return f"{count:,} {noun}{'' if count == 1 else plural}"

@@ -12,16 +12,6 @@ from pathlib import Path
 from typing import IO, Any
 from uuid import uuid4
 
-from platformdirs import user_cache_path
-
-
-def cache_dir(section: str) -> Path:
-    """Downloads and decoded images. Everything here can be deleted and will be made again."""
-    root = os.environ.get("DENDRITIC_CACHE") or user_cache_path("dendritic", appauthor=False)
-    folder = Path(root).expanduser() / section
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
 
 @contextmanager
 def atomic(path: Path) -> Iterator[IO[bytes]]:
@@ -63,7 +53,11 @@ def _is_formula(text: str) -> bool:
 
 def digest(value: Any) -> str:
     """The hash of a JSON value, whatever the order of its keys."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return bytes_digest(json.dumps(value, sort_keys=True).encode())
+
+
+def bytes_digest(content: Any) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def file_digest(path: Path) -> str:

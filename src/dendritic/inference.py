@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from dendritic.config import Config
 from dendritic.data import listing
-from dendritic.data.collect import Entry, Findings, collect
+from dendritic.data.collect import Entry, collect
+from dendritic.data.findings import Findings
 from dendritic.data.prepared import PreparedImages
 from dendritic.data.treatments import Treatment
 from dendritic.errors import DendriticError
@@ -54,14 +55,15 @@ class TrainedModel(nn.Module):
 
         `confidence` is the lowest score of a detection that is kept.
         """
-        path = Path(images).expanduser()
+        path = Path(images).expanduser().absolute()
         if not path.exists():
             raise DendriticError(f"{path} does not exist")
-        files = list(filter(listing.is_image, listing.walk(path))) if path.is_dir() else [path]
+        files = list(filter(listing.is_image, listing.walk(path))) if path.is_dir() else [path.name]
         if not files:
             raise DendriticError(f"{path} holds no images")
         findings = Findings(path if path.is_dir() else path.parent)
-        split = collect([Entry(file, "") for file in files], findings, None).splits["train"]
+        entries = [Entry(findings.prefix + file, "") for file in files]
+        split = collect(entries, findings, None).splits["train"]
         settings = self.config.eval.model_copy(update={"confidence": confidence})
         config = self.config.model_copy(update={"eval": settings})
         task = make_task(config, self.manifest, self.mean.device)

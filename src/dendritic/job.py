@@ -72,7 +72,7 @@ class Job:
             if is_other and split != "train":
                 seen = set(run.seen.read_text(encoding="ascii").split())
                 # Holding images out of a set that nothing is trained on would only waste them.
-                split = "all" if split == "test" and not dataset.own_test else split
+                split = "all" if split == "test" and "test" in dataset.drawn else split
         else:
             check_trainable(dataset)
             run, recipe = _run_for(config, dataset)

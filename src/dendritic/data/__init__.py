@@ -1,11 +1,9 @@
 """A reader for each format, all yielding the same `Dataset`."""
 
-import logging
 from functools import lru_cache
 
 from dendritic.config import DataConfig
-from dendritic.data import cifar, digits, folder, retinopathy, table, voc, yolo
-from dendritic.data.collect import listed
+from dendritic.data import cifar, coco, digits, folder, retinopathy, table, voc, yolo
 from dendritic.data.dataset import Dataset
 from dendritic.data.splits import complete_splits
 
@@ -19,6 +17,7 @@ READERS = {
     "csv": table.read,
     "voc": voc.read,
     "yolo": yolo.read,
+    "coco": coco.read,
 }
 
 
@@ -34,7 +33,4 @@ def forget_datasets() -> None:
 @lru_cache(maxsize=3)
 def _load(settings: str) -> Dataset:
     config = DataConfig.model_validate_json(settings)
-    dataset = complete_splits(READERS[config.format](config), config)
-    if dataset.notes:
-        logging.getLogger(__name__).warning("Notes on %s:\n%s", config.name, listed(dataset.notes))
-    return dataset
+    return complete_splits(READERS[config.format](config), config)

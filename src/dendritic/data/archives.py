@@ -1,21 +1,30 @@
 """Downloading and unpacking a data set into the cache. The user's folder is only ever read."""
 
 import filecmp
+import lzma
+import os
 import shutil
 import tarfile
 import zipfile
+import zlib
+from gzip import BadGzipFile
 from pathlib import Path
 
 from filelock import FileLock
 
+from dendritic.cache import cache_dir, stamp
 from dendritic.data.listing import split_named, walk
 from dendritic.errors import DendriticError
-from dendritic.files import cache_dir, digest, file_digest
+from dendritic.files import digest, file_digest, write_bytes
 
 MAX_UNPACKED_BYTES, MAX_ARCHIVE_FILES = 200 << 30, 5_000_000
 # Images and labels barely compress, so anything past this ratio is not a data set.
 MAX_EXPANSION = 200
+# A password is a RuntimeError, and so is a compression method that Python lacks.
+_UNREADABLE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, BadGzipFile)
+_UNREADABLE += (EOFError, RuntimeError, UnicodeError)  # type: ignore[assignment]
 _ARCHIVES = (".tar", ".tar.gz", ".tgz", ".zip")
+_LABEL_FILES = (".csv", ".tsv", ".yaml")
 
 
 def _is_archive(path: Path) -> bool:
@@ -23,44 +32,49 @@ def _is_archive(path: Path) -> bool:
 
 
 def open_root(root: str) -> Path:
-    """`data.root` as a path. An archive, or a folder with only archives, is unpacked first."""
-    path = Path(root).expanduser()
+    """`data.root` as an absolute path. An archive, or a folder of them, is unpacked first."""
+    path = Path(os.path.normpath(Path(root).expanduser().absolute()))
     if not path.exists():
         raise DendriticError(f"data.root={root} does not exist")
     if path.is_file():
         return unpack([path]) if _is_archive(path) else path
     archives = sorted(p for p in path.iterdir() if _is_archive(p) and not p.name.startswith("."))
-    data = (
-        p for p in path.iterdir() if p.is_dir() or p.suffix.lower() in (".csv", ".tsv", ".yaml")
-    )
+    data = (p for p in path.iterdir() if p.is_dir() or p.suffix.lower() in _LABEL_FILES)
     unpacked = any(not p.name.startswith(".") for p in data)
     return unpack(archives) if archives and not unpacked else path
 
 
 def unpack(archives: list[Path]) -> Path:
-    """Into one folder of the cache, once."""
+    """Into one folder of the cache, and again only if a file there was touched."""
     folder = cache_dir("unpacked") / digest([(p.name, file_digest(p)) for p in archives])
     with FileLock(f"{folder}.lock"):
-        if not folder.exists():
+        seal = folder.with_suffix(".seal")
+        if not (folder.exists() and seal.exists() and seal.read_bytes() == _seal(folder)):
             draft = folder.with_suffix(".tmp")
-            shutil.rmtree(draft, ignore_errors=True)
+            for stale in (draft, folder):
+                shutil.rmtree(stale, ignore_errors=True)
             try:
                 for archive in archives:
                     _extract(archive, draft / "one")
                     _merge(archive, draft / "one", draft / "all")
                 (draft / "all").rename(folder)
+                write_bytes(seal, _seal(folder))
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
     inside = list(folder.iterdir())
     return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
 
 
+def _seal(folder: Path) -> bytes:
+    return digest([stamp(f"{folder}/{path}") for path in walk(folder)]).encode()
+
+
 def _merge(archive: Path, source: Path, target: Path) -> None:
     """Add one archive's files to the others'. train.zip keeps its name as a folder."""
     target.mkdir(parents=True, exist_ok=True)
     stem = archive.name.partition(".")[0]
-    for path in list(walk(source)) if source.exists() else ():
-        inside = path.relative_to(source)
+    for inside in map(Path, list(walk(source)) if source.exists() else ()):
+        path = source / inside
         in_split = split_named(stem) and not split_named(inside.parts[0])
         place = target / stem / inside if in_split else target / inside
         if place.exists() and not filecmp.cmp(path, place, shallow=False):
@@ -93,8 +107,11 @@ def _extract(archive: Path, folder: Path) -> None:
                 size += member.size
                 check(count, size)
                 tar.extract(member, folder, filter="data")
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
-        raise DendriticError(f"{archive} cannot be unpacked: {error}") from error
+    except _UNREADABLE as error:
+        reason = "it needs a password" if "password" in str(error) else error
+        raise DendriticError(
+            f"{archive} cannot be unpacked: {reason}. Unpack it yourself and give the folder"
+        ) from error
 
 
 def download(url: str, md5: str, name: str) -> Path:

@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from dendritic.cache import cached_array
 from dendritic.config import DataConfig
 from dendritic.data.archives import download, open_root, unpack
 from dendritic.data.dataset import Dataset, Split
 from dendritic.data.listing import walk
 from dendritic.errors import DendriticError
-from dendritic.files import atomic, cache_dir, file_digest
+from dendritic.files import file_digest
 
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 _SIZES = {"train": 50_000, "test": 10_000}
+_ARRAY_PARTS = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
 _LAYOUTS = [
     {"train": r"data_batch_\d\.bin", "test": r"test_batch\.bin"},
     {"train": r"data_batch_\d", "test": r"test_batch"},
@@ -33,7 +35,7 @@ def read(config: DataConfig) -> Dataset:
     else:
         archives = sorted(Path(config.root).expanduser().glob("cifar-10-*.tar.gz"))
         root = unpack(archives[:1]) if archives else open_root(config.root)
-    paths = list(walk(root)) if root.is_dir() else []
+    paths = [root / path for path in walk(root)] if root.is_dir() else []
     for layout in _LAYOUTS:
         files = {
             name: [path for path in paths if re.fullmatch(pattern, path.name)]
@@ -54,7 +56,9 @@ def read(config: DataConfig) -> Dataset:
         rows = np.concatenate([_records(path) for path in batches])
         images = np.ascontiguousarray(rows[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
         splits[name] = Split.of_arrays(name, images, rows[:, 0].astype(np.int64))
-    return Dataset(CLASSES, splits, partial=any(len(splits[n]) != _SIZES[n] for n in _SIZES))
+    origins = {name: f"the official {name} batches" for name in splits}
+    partial = any(len(splits[name]) != size for name, size in _SIZES.items())
+    return Dataset(CLASSES, splits, str(root), origins, partial=partial)
 
 
 def _records(path: Path) -> np.ndarray:
@@ -71,9 +75,7 @@ def _records(path: Path) -> np.ndarray:
 
 class _ArraysOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        arrays = module.split(".")[0] == "numpy" and name in (
-            *("_reconstruct", "_frombuffer", "ndarray", "dtype"),
-        )
+        arrays = module.split(".")[0] == "numpy" and name in _ARRAY_PARTS
         if not arrays and (module, name) != ("_codecs", "encode"):
             raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
         return super().find_class(module.replace("numpy.core", "numpy._core"), name)
@@ -87,8 +89,7 @@ def _from_pickle(path: Path) -> np.ndarray:
 
 
 def _from_parquet(path: Path) -> np.ndarray:
-    decoded = cache_dir("images") / f"{file_digest(path)}.npy"
-    if not decoded.exists():
+    def decoded() -> np.ndarray:
         from pyarrow import parquet
 
         columns = parquet.ParquetFile(path).read().to_pydict()
@@ -97,6 +98,6 @@ def _from_parquet(path: Path) -> np.ndarray:
         for row, cell in zip(rows, columns["img"], strict=True):
             image = Image.open(io.BytesIO(cell["bytes"]), formats=["PNG"]).convert("RGB")
             row[1:] = np.asarray(image).transpose(2, 0, 1).ravel()
-        with atomic(decoded) as file:
-            np.save(file, rows)
-    return np.load(decoded)
+        return rows
+
+    return cached_array("images", file_digest(path), decoded)

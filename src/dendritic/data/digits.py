@@ -8,6 +8,7 @@ from dendritic.data.images import resize
 from dendritic.errors import DendriticError
 
 _CLASSES = [str(digit) for digit in range(10)]
+_SOURCE = "scikit-learn's digits"
 _SCENE, _SCENES = 64, {"train": 640, "test": 64}
 
 
@@ -28,7 +29,8 @@ def read_digits(config: DataConfig) -> Dataset:
     chosen = [index for index, digit in enumerate(digits) if str(digit) in classes]
     enlarged = np.stack([resize(images[index], (32, 32)) for index in chosen])
     labels = np.array([classes.index(str(digits[index])) for index in chosen], np.int64)
-    return Dataset(classes, {"train": Split.of_arrays("digit", enlarged, labels)})
+    splits = {"train": Split.of_arrays("digit", enlarged, labels)}
+    return Dataset(classes, splits, _SOURCE, {"train": "all the images"})
 
 
 def read_scenes(config: DataConfig) -> Dataset:
@@ -54,4 +56,4 @@ def read_scenes(config: DataConfig) -> Dataset:
                 }
             )
         splits[name] = Split.of_arrays(name, scenes, objects(targets))
-    return Dataset(_CLASSES, splits)
+    return Dataset(_CLASSES, splits, _SOURCE, dict.fromkeys(splits, "scenes of its own digits"))

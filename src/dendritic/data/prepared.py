@@ -1,7 +1,12 @@
-"""A split's images, treated and shrunk once and then read from the cache by every job."""
+"""A split's images, treated and shrunk once and then read from the cache by every job.
+
+A cache file holds each image followed by its CRC. An image is checked when it is read, so a start
+costs nothing, and a damaged one is made again in place.
+"""
 
 import os
 import shutil
+import zlib
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,15 +14,17 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from dendritic.cache import cache_dir
 from dendritic.config import Config
 from dendritic.data.dataset import Split
 from dendritic.data.images import in_threads, resize
 from dendritic.data.treatments import Treatment, training_noise
-from dendritic.files import atomic, cache_dir, digest
+from dendritic.files import atomic, digest
 
-# Raise this when a change to decoding, noise or resizing gives other pixels.
-_PIXELS_VERSION = 1
+# Raise this when a change to decoding, resizing or the file's layout gives other bytes.
+_PIXELS_VERSION = 2
 _PIXELS_PER_TASK = 1 << 18
+_CRC_BYTES = 4
 
 
 class PreparedImages:
@@ -27,8 +34,9 @@ class PreparedImages:
         self.split, self.shapes, self.treatment = split, shapes, treatment
         shrinks = shapes.prod(1) < split.sizes.prod(1)
         self.stored_shapes = np.where(shrinks[:, None], shapes, split.sizes)
-        self.offsets = np.concatenate([[0], 3 * self.stored_shapes.prod(1).cumsum()])
+        self.offsets = np.concatenate([[0], (3 * self.stored_shapes.prod(1) + _CRC_BYTES).cumsum()])
         self.is_source = split.in_memory and treatment == Treatment() and not shrinks.any()
+        self.name = digest(treatment)
         self.file: Path | None = None
 
     def __len__(self) -> int:
@@ -37,10 +45,14 @@ class PreparedImages:
     def __getitem__(self, index: int) -> np.ndarray:
         if self.file is None:
             return self.make(self.split.image(index), index)
-        return self._read(index, index + 1).reshape(*self.stored_shapes[index], 3)
+        return self._read(index, index + 1)[0]
 
     def make(self, decoded: np.ndarray, index: int) -> np.ndarray:
         return resize(self.treatment(decoded, index), self.stored_shapes[index])
+
+    def record(self, decoded: np.ndarray, index: int) -> bytes:
+        pixels = self.make(decoded, index).tobytes()
+        return pixels + self._crc(pixels, index)
 
     def stack(self, indices: np.ndarray) -> np.ndarray:
         """Images of one shape as (N, H, W, 3), enlarged where they need it."""
@@ -49,12 +61,33 @@ class PreparedImages:
             if self.is_source:
                 return self.split.images[indices]
             if self.file is not None and (np.diff(indices) == 1).all():
-                return self._read(indices[0], indices[-1] + 1).reshape(-1, *shape, 3)
+                return self._read(indices[0], indices[-1] + 1)
         return np.stack([resize(self[index], shape) for index in indices])
 
+    def _crc(self, pixels: bytes | memoryview, index: int) -> bytes:
+        """It covers the source and the treatment too, so another file's pixels never pass."""
+        origin = zlib.crc32(f"{self.name} {self.split.contents[index]}".encode())
+        return zlib.crc32(pixels, origin).to_bytes(_CRC_BYTES)
+
     def _read(self, start: int, stop: int) -> np.ndarray:
-        count = self.offsets[stop] - self.offsets[start]
-        return np.fromfile(str(self.file), np.uint8, count, offset=self.offsets[start])
+        """Neighbouring images of one shape."""
+        records = np.zeros(self.offsets[stop] - self.offsets[start], np.uint8)
+        with Path(str(self.file)).open("rb", buffering=0) as file:
+            file.seek(self.offsets[start])
+            file.readinto(records)  # type: ignore[arg-type]
+        records = records.reshape(stop - start, -1)
+        for index, record in enumerate(records, start):
+            if record.data[-_CRC_BYTES:] != self._crc(record.data[:-_CRC_BYTES], index):
+                record[:] = np.frombuffer(self._mend(index), np.uint8)
+        pixels = np.ascontiguousarray(records[:, :-_CRC_BYTES])
+        return pixels.reshape(-1, *self.stored_shapes[start], 3)
+
+    def _mend(self, index: int) -> bytes:
+        record = self.record(self.split.image(index), index)
+        with Path(str(self.file)).open("r+b") as file:
+            file.seek(self.offsets[index])
+            file.write(record)
+        return record
 
 
 class TrainingImages:
@@ -93,7 +126,7 @@ def prepare(
         room = min(limit - size * len(whole), shutil.disk_usage(folder).free / 2) // size
         missing: dict[Path, PreparedImages] = {}
         for images in cached if limit else ():
-            file = folder / f"{digest(images.treatment)}.rgb"
+            file = folder / f"{images.name}.rgb"
             if file not in whole and len(missing) < room:
                 missing[file] = images
             images.file = file if file in whole or file in missing else None
@@ -105,7 +138,7 @@ def prepare(
 def _fill(split: Split, missing: dict[Path, PreparedImages]) -> None:
     def work(indices: range) -> list[bytes]:
         decoded = [(split.image(index), index) for index in indices]
-        return [b"".join(i.make(*pair).tobytes() for pair in decoded) for i in missing.values()]
+        return [b"".join(i.record(*pair) for pair in decoded) for i in missing.values()]
 
     step = max(1, int(_PIXELS_PER_TASK / split.sizes.prod(1).mean()))
     tasks = [range(len(split))[start : start + step] for start in range(0, len(split), step)]

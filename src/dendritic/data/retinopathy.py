@@ -4,9 +4,11 @@ from pathlib import Path
 
 from dendritic.config import DataConfig
 from dendritic.data.archives import open_root
-from dendritic.data.collect import Findings, collect, fold
+from dendritic.data.collect import collect
 from dendritic.data.dataset import Dataset
+from dendritic.data.findings import Findings
 from dendritic.data.folder import class_folder_entries
+from dendritic.data.listing import fold
 from dendritic.data.table import table_entries
 from dendritic.errors import DendriticError
 
@@ -30,11 +32,14 @@ def read(config: DataConfig) -> Dataset:
         )
     root = open_root(config.root)
     findings = Findings(root if root.is_dir() else root.parent)
-    wants_table = root.is_file() or config.id_column or config.label_column or config.group_column
+    wants_table = root.is_file() or config.names_columns
     folders = [] if wants_table else [*root.glob("*/"), *root.glob("*/*/")]
+    origins: dict[str, str] = {}
     if any(_class_of(folder.name) for folder in folders):
-        entries = class_folder_entries(findings)
+        entries = class_folder_entries(findings, None)
     else:
-        entries = table_entries(root, config, findings)
+        entries, origins = table_entries(root, config, findings)
     entries = [entry._replace(label=_class_of(entry.label) or entry.label) for entry in entries]
-    return collect(entries, findings, ["normal", "diseased"])
+    dataset = collect(entries, findings, ["normal", "diseased"])
+    dataset.origins |= origins
+    return dataset

@@ -1,4 +1,4 @@
-"""Seeded, stratified splits that keep copies of an image, and given groups, on one side."""
+"""Seeded, stratified splits that keep each family of images on one side."""
 
 import hashlib
 from collections import defaultdict
@@ -8,40 +8,64 @@ import numpy as np
 
 from dendritic.config import DataConfig
 from dendritic.data.dataset import Dataset, Split
+from dendritic.data.families import find_families
 from dendritic.errors import DendriticError
 
 
 def complete_splits(dataset: Dataset, config: DataConfig) -> Dataset:
     """Make whichever of train, val and test the data did not bring."""
-    splits, notes = dict(dataset.splits), list(dataset.notes)
+    dataset = _with_families(dataset, config)
+    splits, origins, notes = dataset.splits, dict(dataset.origins), list(dataset.notes)
     if config.split == "random" or "train" not in splits:
-        splits = {"train": Split.joined([splits[name] for name in sorted(splits)])}
+        splits, origins = {"train": dataset.whole()}, {"train": "all the images"}
     if "val" in splits and "test" not in splits:
-        splits["test"] = splits.pop("val")
+        splits["test"], origins["test"] = splits.pop("val"), origins.pop("val")
         notes.append("the data has no test split, so its validation split is scored as the test")
-    own_test, total = "test" in splits, len(splits["train"])
-    for name in sorted(splits.keys() - {"train"}):
-        if copies := len(set(splits["train"].pixels) & set(splits[name].pixels)):
-            notes.append(f"{copies} image(s) are in both the given train and {name} splits")
-        if shared := sorted(set(splits["train"].groups) & set(splits[name].groups) - {""}):
-            raise DendriticError(
-                f"{len(shared)} group(s), such as {shared[0]!r}, are in both the given train and "
-                f"{name} splits. data.split=random makes splits that keep each group on one side"
-            )
+    if config.group_column:
+        _refuse_shared_groups(splits)
+
+    drawn, total = set(), len(splits["train"])
     for name, fraction in (("test", config.test_fraction), ("val", config.val_fraction)):
         if name not in splits and fraction:
-            held = _hold_out(splits["train"], fraction * total, config.split_seed, name)
-            splits[name], splits["train"] = (splits["train"].subset(m) for m in (held, ~held))
+            pool = splits["train"]
+            held = hold_out(pool, fraction * total, config.split_seed, name)
+            splits["train"], splits[name] = pool.subset(~held), pool.subset(held)
+            origins[name] = f"held out of train with data.split_seed={config.split_seed}"
+            drawn.add(name)
+    untrained = []
+    if len(splits["train"]) and not splits["train"].has_boxes:
+        unseen = np.setdiff1d(splits["test"].labels, splits["train"].labels)
+        untrained = [dataset.classes[label] for label in unseen]
+
     partial = dataset.partial
     for name, split in splits.items():
         if config.limit and len(split) > config.limit:
             chosen = _shuffled(split, config.split_seed, "limit")[: config.limit]
             splits[name], partial = split.subset(np.sort(chosen)), True
-    return replace(dataset, splits=splits, partial=partial, own_test=own_test, notes=notes)
+            origins[name] += f", cut from {len(split):,} by data.limit"
+    changes = {"origins": origins, "drawn": drawn, "untrained": untrained, "notes": notes}
+    return replace(dataset, splits=splits, partial=partial, **changes)  # type: ignore[arg-type]
+
+
+def _with_families(dataset: Dataset, config: DataConfig) -> Dataset:
+    families, splits = find_families(dataset.whole(), dataset.classes, config), {}
+    for name, split in sorted(dataset.splits.items()):
+        splits[name] = replace(split, families=families[: len(split)])
+        families = families[len(split) :]
+    return replace(dataset, splits=splits)
+
+
+def _refuse_shared_groups(splits: dict[str, Split]) -> None:
+    for name in sorted(splits.keys() - {"train"}):
+        if shared := sorted(set(splits["train"].groups) & set(splits[name].groups) - {""}):
+            raise DendriticError(
+                f"{len(shared)} group(s), such as {shared[0]!r}, are in both the given train and "
+                f"{name} splits. data.split=random makes splits that keep each group on one side"
+            )
 
 
 def check_trainable(dataset: Dataset) -> None:
-    train, test = dataset.splits["train"], dataset.splits["test"]
+    train = dataset.splits["train"]
     if len(train) < 2:
         raise DendriticError(
             f"only {len(train)} image(s) are left to train on. Copies of an image, and images of "
@@ -49,56 +73,60 @@ def check_trainable(dataset: Dataset) -> None:
         )
     if train.has_boxes:
         for name, split in dataset.splits.items():
-            if not any((~target["difficult"]).any() for target in split.labels):
+            if not len(split.instances[1]):
                 raise DendriticError(f"the images of the {name} split have no boxes")
     elif len(dataset.classes) < 2:
         raise DendriticError(f"a classifier needs two classes, but found only {dataset.classes}")
-    elif unseen := sorted(set(test.labels.tolist()) - set(train.labels.tolist())):
-        names = ", ".join(dataset.classes[label] for label in unseen)
-        if dataset.own_test and not dataset.partial:
-            raise DendriticError(f"the test split has classes with no training image: {names}")
+    elif dataset.untrained and "test" not in dataset.drawn:
+        names = ", ".join(dataset.untrained)
+        raise DendriticError(f"the test split has classes with no training image: {names}")
 
 
 def _shuffled(split: Split, seed: int, purpose: str) -> np.ndarray:
     """An order that depends on the images' content, not on names or a library's generator."""
-    keys = [hashlib.sha256(f"{purpose} {seed} {c}".encode()).hexdigest() for c in split.contents]
-    return np.argsort(keys, kind="stable")
+    keys = [hashlib.sha256(f"{purpose} {seed} {c}".encode()).digest() for c in split.contents]
+    return np.argsort(np.array(keys, "S32"), kind="stable")
 
 
-def _hold_out(split: Split, count: float, seed: int, purpose: str) -> np.ndarray:
-    family, members = _families(split), defaultdict(list)
-    for index in _shuffled(split, seed, purpose).tolist():
-        members[family[index]].append(index)
+def hold_out(split: Split, count: float, seed: int, purpose: str) -> np.ndarray:
+    """Whether each image is among the `count` or so that leave `split`."""
+    order, members = _shuffled(split, seed, purpose), defaultdict(list)
+    for index, family in zip(order.tolist(), split.families[order].tolist(), strict=True):
+        members[family].append(index)
+    labels = [0] * len(split) if split.has_boxes else split.labels.tolist()
     strata = defaultdict(list)
     for indices in members.values():
-        strata[0 if split.has_boxes else split.labels[indices[0]]].append(indices)
+        strata[labels[indices[0]]].append(indices)
 
-    held, taken, due = np.zeros(len(split), bool), 0, 0.0
+    chosen: list[int] = []
+    due = 0.0
     for _, families in sorted(strata.items()):
         due += count * sum(map(len, families)) / len(split)
         # A class's last family always stays for training.
         for indices in families[:-1]:
-            if taken + len(indices) / 2 <= due:
-                held[indices] = True
-                taken += len(indices)
-    if not taken and members:
+            if len(chosen) + len(indices) / 2 <= due:
+                chosen += indices
+    if not chosen and members:
         largest: list[list[int]] = max(strata.values(), key=len)
-        held[min(largest, key=len)] = True
+        chosen = min(largest, key=len)
+    held = np.zeros(len(split), bool)
+    held[chosen] = True
+    _put_each_class_on_both_sides(split, held, order)
     return held
 
 
-def _families(split: Split) -> list[int]:
-    """The same number for images linked by identical pixels or by a group."""
-    parent = list(range(len(split)))
-
-    def root(index: int) -> int:
-        while parent[index] != index:
-            parent[index] = index = parent[parent[index]]
-        return index
-
-    for keys in (split.pixels, split.groups):
-        first: dict[str, int] = {}
-        for index, key in enumerate(keys):
-            if key:
-                parent[root(index)] = root(first.setdefault(key, index))
-    return [root(index) for index in range(len(split))]
+def _put_each_class_on_both_sides(split: Split, held: np.ndarray, order: np.ndarray) -> None:
+    """Moves a family for each class that is on one side, unless that strands another class."""
+    images, labels = split.instances
+    rank = np.argsort(order)
+    for side in (False, True):
+        for label in np.setdiff1d(labels, labels[held[images] == side]):
+            holders = images[labels == label]
+            if (held[holders] == side).any():
+                continue
+            for family in dict.fromkeys(split.families[holders[np.argsort(rank[holders])]]):
+                moved = split.families == family
+                staying = labels[(held[images] != side) & ~moved[images]]
+                if np.isin(labels[moved[images]], staying).all():
+                    held[moved] = side
+                    break

@@ -10,8 +10,11 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from dendritic.config import DataConfig
 from dendritic.data import archives, listing
-from dendritic.data.collect import Box, Entry, Findings, collect, fold
+from dendritic.data.collect import Box, Entry, collect
 from dendritic.data.dataset import Dataset
+from dendritic.data.finder import parts_of
+from dendritic.data.findings import Findings
+from dendritic.data.listing import fold
 from dendritic.errors import DendriticError
 
 CLASSES = ["aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"]
@@ -44,20 +47,21 @@ def _read(root: Path, config: DataConfig, classes: Sequence[str] | None, complet
     if not root.is_dir():
         raise DendriticError(f"data.root={root} must be a folder or an archive of VOC annotations")
     findings = Findings(root)
-    images: dict[tuple[str, str], Path] = {}
-    annotations: dict[tuple[str, str], Path] = {}
+    images: dict[tuple[str, str], str] = {}
+    annotations: dict[tuple[str, str], str] = {}
     lists = []
-    for path in listing.walk(root):
-        folders = path.relative_to(root).parts[:-1]
-        if any(name in ("SegmentationClass", "SegmentationObject") for name in folders):
+    for inside in listing.walk(root):
+        path, folders = findings.prefix + inside, inside.casefold().split("/")[:-1]
+        if "segmentationclass" in folders or "segmentationobject" in folders:
             continue
-        key = next(filter(None, map(listing.split_named, folders)), "train"), fold(path.stem)
-        if listing.is_image(path) or path.suffix.lower() == ".xml":
+        split = next(filter(None, map(listing.split_named, folders)), "train")
+        key = split, fold(listing.stem(path))
+        if listing.is_image(path) or path.lower().endswith(".xml"):
             first = (images if listing.is_image(path) else annotations).setdefault(key, path)
             if first != path:
                 findings.problem(path, f"has the same stem as {findings.short(first)}")
-        elif folders[-2:] == ("ImageSets", "Main") and config.split == "official":
-            lists.append(path)
+        elif folders[-2:] == ["imagesets", "main"] and config.split == "official":
+            lists.append(Path(path))
     if not annotations:
         raise DendriticError(f"{root} holds no XML annotations")
     if len({stem for _, stem in images}) == len(images):  # the XML files may be in one flat folder
@@ -87,7 +91,10 @@ def _read(root: Path, config: DataConfig, classes: Sequence[str] | None, complet
         except (ValueError, LookupError, ParseError, OSError) as error:
             findings.problem(annotation, error)
         entries.append(Entry(path, boxes, listed.get(stem, split), source=annotation))
-    return collect(entries, findings, classes)
+    dataset = collect(entries, findings, classes)
+    if listed:
+        dataset.origins = dict.fromkeys(dataset.splits, "its list in ImageSets/Main")
+    return dataset
 
 
 def _listed_splits(lists: list[Path], stems: set[str], findings: Findings) -> dict[str, str]:
@@ -102,7 +109,8 @@ def _listed_splits(lists: list[Path], stems: set[str], findings: Findings) -> di
                 findings.problem(path, error)
                 continue
             for line in lines:
-                stem = line if line in stems else Path(line).stem
+                file = "".join(parts_of(line)[-1:])
+                stem = file if file in stems else listing.stem(file)
                 split = splits.setdefault(stem, "train" if name == "trainval" else name)
                 if stem not in stems:
                     findings.problem(path, f"lists {line}, which has no image")
@@ -111,7 +119,7 @@ def _listed_splits(lists: list[Path], stems: set[str], findings: Findings) -> di
     return splits
 
 
-def _boxes(path: Path) -> list[Box]:
+def _boxes(path: str) -> list[Box]:
     root = ElementTree.fromstring(listing.read_bytes(path).lstrip())
     level = [root]
     for _ in range(MAX_DEPTH):

@@ -1,135 +1,198 @@
-"""A YOLO data.yaml and its label files. Its `download` script, if it has one, is never run."""
+"""A YOLO data.yaml, or a file of class names. A `download` script is never run."""
 
+import posixpath
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from dendritic.config import DataConfig
 from dendritic.data import archives, listing
-from dendritic.data.collect import Box, Entry, Findings, collect
+from dendritic.data.collect import Entry, collect
 from dendritic.data.dataset import Dataset
+from dendritic.data.finder import Finder, NotFound
+from dendritic.data.findings import Findings
+from dendritic.data.yolo_labels import LabelReader
 from dendritic.errors import DendriticError
 
-# Rounding and sloppy drawing go this far past the border. Further means another unit or order.
-_SLACK = 0.05
+_NAMES_FILES = ("classes.txt", ".names", ".labels")
+
+
+class _Layout(NamedTuple):
+    file: str
+    classes: list[str]
+    images: dict[str, list[str]]  # by split
+    pose: bool = False
 
 
 def read(config: DataConfig) -> Dataset:
     root = archives.open_root(str(config.root))
-    candidates = [root] if root.is_file() else sorted(root.glob("[!.]*.y*ml"))
-    if len(candidates) != 1:
-        raise DendriticError(f"data.root={config.root} must be, or hold, one data.yaml")
-    file = candidates[0]
-    findings = Findings(file.parent)
+    findings = Findings(root if root.is_dir() else root.parent)
+    finder = Finder(findings.root)
+    specs = [root] if root.is_file() else sorted(root.glob("[!.]*.[yY]*[mM][lL]"))
+    if len(specs) > 1:
+        names = ", ".join(path.name for path in specs)
+        raise DendriticError(f"{root} holds {names}. Give one of them as data.root")
+    if specs and not specs[0].name.lower().endswith(_NAMES_FILES):
+        layout = _from_yaml(specs[0], finder, findings)
+    else:
+        layout = _from_names_file([path.as_posix() for path in specs], finder, findings)
+    return collect(_entries(layout, finder, findings), findings, layout.classes)
+
+
+def _from_yaml(file: Path, finder: Finder, findings: Findings) -> _Layout:
     try:
         # BaseLoader keeps every value as text, so a class called `no` or `007` stays itself.
         spec = yaml.load(listing.read_text(file), yaml.BaseLoader)
         classes = _class_names(spec)
     except (ValueError, yaml.YAMLError, RecursionError) as error:
         raise DendriticError(f"{file}: {error}") from error
-
-    entries: dict[Path, Entry] = {}
-    for key, value in spec.items():
-        split = listing.split_named(key)
-        if split is None or value in ("", "null", "~"):
-            continue
-        places = value if isinstance(value, list) else [value]
-        images = [p for place in places for p in _images(file, spec.get("path"), place, findings)]
-        if split != "train" and value == spec.get("train"):
-            findings.note(file, f"{key} is the training set again, so a split is made instead")
-            continue
-        found = [_entry(path, split, classes, "kpt_shape" in spec, findings) for path in images]
-        if found and not any(entry.source for entry in found):
-            if split != "test":
-                findings.problem(file, f"no image of {key} has a file in a labels/ folder")
-            continue
-        for entry in found:
-            first = entries.setdefault(entry.path, entry)
-            if first.split != split and "train" in (first.split, split):
-                findings.problem(entry.path, f"is in both {first.split} and {split}")
-            elif split == "test":
-                entries[entry.path] = entry
-    used = {entry.source for entry in entries.values() if isinstance(entry.source, Path)}
-    for folder in sorted({label.parent for label in used if "labels" in label.parts}):
-        for label in sorted(set(folder.glob("[!.]*.txt")) - used - {folder / "classes.txt"}):
-            findings.note(label, "belongs to no listed image, so it is unused")
-    return collect(list(entries.values()), findings, classes)
+    base = spec["path"] if isinstance(spec.get("path"), str) else ""
+    given = [
+        (split, place)
+        for key, value in spec.items()
+        if (split := listing.split_named(key)) and value not in ("", "null", "~")
+        for place in (value if isinstance(value, list) else [value])
+    ]
+    images: dict[str, list[str]] = defaultdict(list)
+    moved = False
+    for split, place in sorted(given, key=lambda pair: pair[0] != "train"):
+        try:
+            path = _locate(base, place, finder)
+            if moved and not path.startswith(findings.prefix):
+                raise NotFound(f"{place} is not beside this file as train is, but in another copy")
+            if not (found := _images_at(path, finder, findings)):
+                raise NotFound(f"{place} has no images")
+            images[split] += found
+            written = (findings.root / base / place.replace("\\", "/")).resolve()
+            moved |= split == "train" and written.exists() and not written.samefile(path)
+        except ValueError as error:
+            if isinstance(error, NotFound) and split == "test":
+                findings.note(file, f"test: {error}, so it is unused")
+            else:
+                findings.problem(file, f"{split}: {error}")
+    return _Layout(file.as_posix(), classes, images, pose="kpt_shape" in spec)
 
 
 def _class_names(spec: Any) -> list[str]:
     names = spec.get("names") if isinstance(spec, dict) else None
     if isinstance(names, dict):
         names = [names.get(str(number)) for number in range(len(names))]
-    if (
-        not isinstance(names, list)
-        or not all(name and isinstance(name, str) for name in names)
-        or not names
-    ):
+    if not (isinstance(names, list) and names and all(n and isinstance(n, str) for n in names)):
         raise ValueError("needs `names`: a list of classes, or classes numbered from 0")
     if spec.get("nc", str(len(names))) != str(len(names)):
         raise ValueError(f"`nc` disagrees with the {len(names)} names")
     return names
 
 
-def _images(file: Path, base: object, place: object, findings: Findings) -> list[Path]:
+def _locate(base: str, place: object, finder: Finder) -> str:
     if not isinstance(place, str):
-        findings.problem(file, "train, val and test must be paths or lists of paths")
-        return []
-    place = place.replace("\\", "/")
-    # `path` often names the machine the set was made on, and exporters write a stray `../`.
-    bases = [file.parent / Path(base).expanduser()] if isinstance(base, str) else []
-    options = [folder / place for folder in (*bases, file.parent)]
-    options.append(file.parent / place.removeprefix("../"))
-    path = next((option for option in options if option.exists()), None)
-    if path is None:
-        findings.problem(file, f"{place} does not exist")
-        return []
-    if path.is_dir():
-        return list(filter(listing.is_image, listing.walk(path)))
+        raise ValueError("must be a path or a list of paths")
     try:
-        lines = listing.read_text(path, listing.MAX_TABLE_BYTES).splitlines()
+        return finder.find(posixpath.join(base, place.replace("\\", "/")))
+    except NotFound:
+        if base:  # `path` is often stale, while the splits' own paths still hold
+            return _locate("", place, finder)
+        raise NotFound(f"{place} does not exist") from None
+
+
+def _images_at(path: str, finder: Finder, findings: Findings) -> list[str]:
+    """Those in a folder, or those that a text file lists."""
+    if Path(path).is_dir():
+        return [f"{path}/{image}" for image in filter(listing.is_image, listing.walk(path))]
+    images, beside = [], posixpath.dirname(path)
+    lines = listing.read_text(path, listing.MAX_TABLE_BYTES).splitlines()
+    for number, line in enumerate(map(str.strip, lines), 1):
+        try:
+            images += [finder.find_image(line, beside=beside)] if line else []
+        except ValueError as error:
+            findings.problem(f"{path} line {number}", error)
+    return images
+
+
+def _from_names_file(given: list[str], finder: Finder, findings: Findings) -> _Layout:
+    """As labelImg, CVAT and Darknet leave it: splits come from lists, or else from folders."""
+    below = [findings.prefix + path for path in finder.files]
+    files = given or [path for path in below if path.lower().endswith(_NAMES_FILES)]
+    if not files:
+        raise DendriticError(f"{findings.root} holds no data.yaml, classes.txt or obj.names")
+    classes = _names_in(files[0])
+    if differing := [path for path in files[1:] if _names_in(path) != classes]:
+        raise DendriticError(f"{files[0]} and {differing[0]} name different classes")
+
+    images: dict[str, list[str]] = defaultdict(list)
+    for path in finder.files:
+        if (split := listing.split_named(path.removesuffix(".txt"))) and path.endswith(".txt"):
+            images[split] += _images_at(findings.prefix + path, finder, findings)
+    if not images:
+        for path in filter(listing.is_image, finder.files):
+            named = filter(None, map(listing.split_in, path.split("/")[:-1]))
+            images[next(named, "train")].append(findings.prefix + path)
+    return _Layout(files[0], classes, images)
+
+
+def _names_in(path: str) -> list[str]:
+    try:
+        names = [line.strip() for line in listing.read_text(path).rstrip().splitlines()]
     except ValueError as error:
-        findings.problem(path, error)
-        return []
-    return [path.parent / line.strip().replace("\\", "/") for line in lines if line.strip()]
+        raise DendriticError(f"{path}: {error}") from error
+    if not names or not all(names):
+        raise DendriticError(f"{path} must have a class on each line, and no blank line between")
+    return names
 
 
-def _entry(image: Path, split: str, classes: list[str], pose: bool, findings: Findings) -> Entry:
-    parts = list(image.with_suffix(".txt").parts)
-    if "images" in parts:
-        parts[len(parts) - 1 - parts[::-1].index("images")] = "labels"
-    label = next((p for p in (Path(*parts), image.with_suffix(".txt")) if p.is_file()), None)
-    if label is None:
-        findings.note(image, "has no label file, so it counts as having no objects")
-        return Entry(image, [], split)
-    boxes, number = [], 0
-    try:
-        for number, line in enumerate(listing.read_text(label).splitlines(), 1):  # noqa: B007
-            if line.strip():
-                boxes.append(_box(line, classes, pose))
-    except ValueError as error:
-        findings.problem(findings.short(label) + (f" line {number}" if number else ""), error)
-    return Entry(image, boxes, split, source=label)
+def _entries(layout: _Layout, finder: Finder, findings: Findings) -> list[Entry]:
+    reader = LabelReader(layout.classes, layout.pose, finder, findings)
+    entries: dict[str, Entry] = {}
+    for split, images in layout.images.items():
+        if split != "train" and images and images == layout.images.get("train"):
+            findings.note(layout.file, f"{split} is the training set again, so a split is made")
+            continue
+        try:
+            labels = [reader.label_of(image) for image in images]
+        except ValueError as error:
+            findings.problem(layout.file, error)
+            continue
+        if images and not any(labels):
+            _explain_unlabelled(layout.file, split, images, finder, findings)
+            continue
+        for image, label in zip(images, labels, strict=True):
+            entry = reader.entry(image, label, split)
+            first = entries.setdefault(image, entry)
+            if first.split != split and "train" in (first.split, split):
+                findings.problem(image, f"is in both {first.split} and {split}")
+            elif split == "test":
+                entries[image] = entry
+    reader.refuse_predictions()
+    _note_unused_labels({str(e.source) for e in entries.values() if e.source}, findings)
+    return list(entries.values())
 
 
-def _box(line: str, classes: list[str], pose: bool) -> Box:
-    words = line.split()
-    # With a space between all the numbers, a comma inside one is a decimal comma.
-    words = [w.strip(",;") for w in words] if len(words) >= 5 else line.replace(",", " ").split()
-    try:
-        label, *values = (float(word.replace(",", ".")) for word in words)
-    except ValueError:
-        raise ValueError(f"{line.strip()[:60]!r} is not a row of numbers") from None
-    values = values[:4] if pose else values  # keypoints follow the box
-    if label not in range(len(classes)):
-        raise ValueError(f"class {label:g} is not between 0 and {len(classes) - 1}")
-    if len(values) < 4 or len(values) % 2:
-        raise ValueError("expected class, x, y, width, height, or class and a polygon")
-    if stray := [value for value in values if not -_SLACK <= value <= 1 + _SLACK]:
-        raise ValueError(f"coordinate {stray[0]:g} is not a share of the image, from 0 to 1")
-    if len(values) == 4:
-        x, y, width, height = values
-        values = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-    xs, ys = values[::2], values[1::2]
-    return Box(classes[int(label)], (min(xs), min(ys), max(xs), max(ys)), relative=True)
+def _explain_unlabelled(
+    file: str, split: str, images: list[str], finder: Finder, findings: Findings
+) -> None:
+    """A test split may well come without labels. Labels in an unusual place are another matter."""
+    names = {f"{listing.stem(image)}.txt".casefold() for image in images}
+    strays = [
+        path
+        for path in finder.files
+        if listing.name_of(path).casefold() in names
+        and split in map(listing.split_in, path.split("/")[:-1])
+    ]
+    if strays:
+        where = posixpath.dirname(strays[0])
+        findings.problem(file, f"the labels of {split} are in {where}. Call that folder labels")
+    elif split == "test":
+        findings.note(file, "test has no labelled images, so it is unused")
+    else:
+        findings.problem(file, f"no image of {split} has a file in a labels/ folder")
+
+
+def _note_unused_labels(used: set[str], findings: Findings) -> None:
+    for folder in sorted(set(map(posixpath.dirname, used))):
+        if "labels" in folder.casefold().split("/"):
+            for name in listing.walk(folder):
+                is_label = name.endswith(".txt") and name != "classes.txt" and "/" not in name
+                if is_label and f"{folder}/{name}" not in used:
+                    findings.note(f"{folder}/{name}", "belongs to no listed image, so it is unused")

@@ -12,7 +12,7 @@ import yaml
 from PIL import Image
 from torch import nn
 
-from dendritic.files import cache_dir
+from dendritic.cache import cache_dir
 from dendritic.models import names
 
 _before = dict(os.environ), Image.open, torch.save

@@ -3,10 +3,11 @@
 import math
 from typing import Any, Literal
 
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from dendritic.nn.functional import dendritic_conv2d
+from dendritic.nn.gated import GatedConv2d
 
 WindowSum = Literal["channel", "all"]
 # Negative, so that a deep stack damps its largest activations instead of amplifying them.
@@ -20,7 +21,7 @@ def check_gate(alpha: float, window_sum: str) -> None:
         raise ValueError(f"window_sum must be 'channel' or 'all', got {window_sum!r}")
 
 
-class DendriticConv2d(nn.Conv2d):
+class DendriticConv2d(GatedConv2d):
     """A convolution that scales each window by `1 + alpha · (the window's sum)`.
 
     Takes every `nn.Conv2d` argument and has the same `state_dict`.
@@ -30,6 +31,8 @@ class DendriticConv2d(nn.Conv2d):
         window_sum: "channel" gives each input channel its own sum. "all" also sums over the
             input channels that the filter sees.
     """
+
+    gate_settings = ("alpha", "window_sum")
 
     def __init__(
         self,

@@ -1,10 +1,12 @@
 """`F.conv2d`'s calling convention for the dendritic convolution."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.overrides import handle_torch_function, has_torch_function_variadic
 
 from dendritic.nn import kernels
 from dendritic.nn.kernels.geometry import Geometry
@@ -23,6 +25,10 @@ def dendritic_conv2d(
     window_sum: str = "channel",
 ) -> Tensor:
     """Like `F.conv2d`, with each window scaled by `1 + alpha · (the window's sum)`."""
+    if has_torch_function_variadic(input, weight):  # so that torch.fx records one node
+        arguments: Any = (input, weight, bias, stride, padding, dilation, groups)
+        gate: Any = {"alpha": alpha, "window_sum": window_sum}
+        return handle_torch_function(dendritic_conv2d, (input, weight), *arguments, **gate)
     if input.dim() not in (3, 4):
         raise RuntimeError(f"expected a 3D (unbatched) or 4D input, got {list(input.shape)}")
     x = input if input.dim() == 4 else input[None]

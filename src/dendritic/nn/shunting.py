@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
+from dendritic.nn.gated import InputGatedConv2d
 from dendritic.nn.kernels.equation import widen
 
 DEFAULT_BETA = 4.0
@@ -33,7 +34,10 @@ def shunted(x: Tensor, beta: float) -> Tensor:
     return torch.addcdiv(local, deviation, shunt).to(x.dtype)
 
 
-class ShuntingConv2d(nn.Conv2d):
+torch.fx.wrap("shunted")
+
+
+class ShuntingConv2d(InputGatedConv2d):
     """A convolution in which an input that stands out from its neighbours is pulled to their mean.
 
     Takes every `nn.Conv2d` argument and has the same `state_dict`. The gate never enlarges its
@@ -43,13 +47,15 @@ class ShuntingConv2d(nn.Conv2d):
         beta: A fixed number, not a parameter. 0 gives a plain convolution.
     """
 
+    gate_settings = ("beta",)
+
     def __init__(self, *args: Any, beta: float = DEFAULT_BETA, **kwargs: Any) -> None:
         check_beta(beta)
         super().__init__(*args, **kwargs)
         self.beta = float(beta)
 
-    def forward(self, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return super().forward(shunted(input, self.beta), *args, **kwargs)
+    def gate(self, input: Tensor) -> Tensor:
+        return shunted(input, self.beta)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, beta={self.beta:g}"

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
+from dendritic.cache import cache_dir
 from dendritic.config import Config, Precision
 from dendritic.errors import DendriticError
-from dendritic.files import cache_dir
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _GLIBC = ctypes.CDLL("libc.so.6") if platform.libc_ver()[0] == "glibc" else None

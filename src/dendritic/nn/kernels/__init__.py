@@ -24,11 +24,11 @@ def kernel_path(device: torch.device, dtype: torch.dtype, window_sum: str = "cha
     """Which of "numba", "triton" and "torch" serves tensors of this kind."""
     if _FUSED and window_sum == "channel":
         if device.type == "cpu" and dtype in (torch.float32, torch.bfloat16):
-            return "numba"
+            return "numba" if selfcheck.numba_is_trusted(dtype) else "torch"
         if (
             device.type == "cuda"
             and _HAS_TRITON
-            and not selfcheck.failures
+            and "triton" not in selfcheck.failures
             and dtype in (torch.float32, torch.bfloat16, torch.float16)
             and torch.cuda.get_device_capability(device) >= (8, 0)
         ):
@@ -45,7 +45,8 @@ def convolve(
     window_sum: str,
 ) -> Tensor:
     traced = torch.compiler.is_exporting() or torch.jit.is_tracing()
-    if traced or torch._C._are_functorch_transforms_active():
+    has_tangents = torch.autograd.forward_ad._current_level >= 0
+    if traced or has_tangents or torch._C._are_functorch_transforms_active():
         return equation(x, weight, bias, geometry, alpha, window_sum)
     path = kernel_path(x.device, x.dtype, window_sum)
     if path == "numba" or (path == "triton" and _triton_can_run(x, weight, bias, geometry)):

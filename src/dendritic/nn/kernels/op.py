@@ -1,5 +1,6 @@
 """The fused kernels as `torch.library` operators, with their shapes and derivatives."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
@@ -7,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.flop_counter import register_flop_formula
 
 from dendritic.nn.kernels.equation import gradients
 from dendritic.nn.kernels.geometry import Geometry
@@ -136,6 +138,17 @@ torch.library.register_fake(
     conv2d_backward, lambda grad, x, w, *rest: _blank_gradients(x, w, rest[-1])
 )
 torch.library.register_autograd(conv2d, _differentiate, setup_context=_remember)
+
+
+@register_flop_formula(torch.ops.dendritic.conv2d)
+def _forward_flops(x: Any, weight: Any, *_: Any, out_shape: Any) -> int:
+    """As for a plain convolution: torch counts products alone, and the gate is not one."""
+    return 2 * math.prod(out_shape) * math.prod(weight[1:])
+
+
+@register_flop_formula(torch.ops.dendritic.conv2d_backward)
+def _backward_flops(grad: Any, x: Any, weight: Any, *rest: Any, out_shape: Any) -> int:
+    return 2 * math.prod(grad) * math.prod(weight[1:]) * sum(rest[-1])
 
 
 def fused_convolution(

@@ -3,8 +3,6 @@
 
 import os
 import threading
-import zlib
-from pathlib import Path
 from typing import NamedTuple
 
 import numba
@@ -13,6 +11,7 @@ import torch
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from dendritic.nn.kernels.cpu import dense, depthwise, simd
+from dendritic.nn.kernels.cpu.compiled import compiled
 from dendritic.nn.kernels.cpu.plan import Layout, Plan
 
 _LAYOUT_FIELDS = len(Layout._fields)
@@ -44,20 +43,7 @@ class _CallerState(threading.local):
 _caller = _CallerState()
 
 
-def _compiled(**options):
-    def decorate(function):
-        # numba's cache on disk notices changes to this file alone, not to the loops it calls.
-        sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-        function.__qualname__ += f"_{zlib.crc32(sources):08x}"
-        try:
-            return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
-        except RuntimeError:  # neither the package's folder nor the user's cache is writable
-            return numba.njit(nogil=True, error_model="numpy", **options)(function)
-
-    return decorate
-
-
-@_compiled()
+@compiled()
 def _work(kind, numbers, addresses, scratch, alpha, backward, thread, threads):
     s, t = Layout(*to_fixed_tuple(numbers, _LAYOUT_FIELDS)), Addresses(*addresses)
     scratch += thread * s.scratch
@@ -73,7 +59,7 @@ def _work(kind, numbers, addresses, scratch, alpha, backward, thread, threads):
             dense.forward(kind, s, t, scratch, alpha, group, block, part)
 
 
-@_compiled(parallel=True)
+@compiled(parallel=True)
 def _work_together(kind, numbers, addresses, scratch, alpha, backward, threads):
     for thread in numba.prange(threads):
         _work(kind, numbers, addresses, scratch, alpha, backward, np.int64(thread), threads)

@@ -38,6 +38,9 @@ def test_ids_stay_text(table):
         "File Name\tCLASS\n" + lines("{}.png\t{}\n"),
         "Labels, March\n\nlabel, notes, image\n" + lines('{1}, "a, b", images\\{0}.PNG\n'),
         "sep=;\nid;label;\n" + lines(" {} ; {} ;\n", ROWS[::-1] + ROWS[:1]),
+        ("id\tlabel\r\n" + lines("{}\t{}\r\n")).encode("utf-16"),
+        "path,label\n" + lines("C:\\sets\\pets\\images\\{}.png,{}\n"),
+        "filename, cat, dog\n" + "".join(f"{i}, {c == 'cat':d}, {c == 'dog':d}\n" for i, c in ROWS),
         "id,label\r" + lines("{},{}\r", ROWS[:4]) + "x.1,DOG.\ry,Ｃat",
     ],
 )
@@ -53,6 +56,13 @@ def test_files_as_people_save_them(table, text):
             "id,label\n07,cat\ny,\n7,cat\n7,dog\n",
             ["line 2: no image", "line 3: has no label", "line 5"],
         ),
+        ("id,label\n7,NA\ny,#N/A\n007,nan\n", [f"line {n}: has no label" for n in (2, 3, 4)]),
+        ("id,label\n7,1\ny,None\n", ["line 3: has no label"]),
+        ("id,label\n7,rust|scab\n", ["line 2: has several labels"]),
+        ("id,label\n7,rust\ny,scab\n007,rust scab\n", ["line 4: has several labels"]),
+        ("id,a,b\n7,1,1\ny,0,0\n", ["line 2: has several labels (a, b)", "line 3: has no label"]),
+        ("id,label,f1,f2\n7,a,train,test\ny,b,test,train\n", ["data.split_column"]),
+        ("id,label,part\n7,a,train\ny,b,holdout\n", ["'holdout' is not train, val or test"]),
         ("id,kind\n7,cat\n", ["data.label_column"]),
         ("7,cat\ny,dog\n", ["no header"]),
         ("id,label\né,chien\n".encode("cp1252"), ["save it as UTF-8"]),
@@ -111,3 +121,24 @@ def test_a_given_split_that_shares_a_patient_is_refused(table):
     write(table, "id,label,split,patient\n7,cat,train,p\ny,dog,train,q\n007,cat,test,P\n")
     with pytest.raises(DendriticError, match="in both the given train and test"):
         dataset("csv", table, "data.group_column=patient")
+
+
+@pytest.mark.parametrize(
+    ("column", "values"), [("subset", ("Train", "test")), ("is_valid", ("False", "True"))]
+)
+def test_a_split_column_is_known_by_its_values(table, column, values):
+    rows = [(*row, values[index > 3]) for index, row in enumerate(ROWS)]
+    data = dataset("csv", write(table, f"id,label,{column}\n" + lines("{},{},{}\n", rows)))
+    assert data.splits["test"].ids.tolist() == ["images/x.1.png", "images/y.png"]
+
+
+def test_declared_classes_may_look_like_missing_or_joined_labels(table):
+    write(table, "id,label\n" + lines("{},{}\n", zip(IDS, ["NA", "a|b"] * 3, strict=True)))
+    assert dataset("csv", table, "data.classes=[NA,a|b]").classes == ["NA", "a|b"]
+
+
+def test_a_spreadsheet_is_told_to_save_as_csv(table):
+    table.rename("set/labels.xlsx")
+    for root in ("set", "set/labels.xlsx"):
+        with pytest.raises(DendriticError, match=r"labels\.xlsx: .* Save it as CSV"):
+            dataset("csv", root)

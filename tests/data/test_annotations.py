@@ -6,7 +6,7 @@ import pytest
 from helpers import REAL_DATA, contents, dataset, snapshot, write, write_image
 
 from dendritic.data.dataset import Split
-from dendritic.data.splits import _hold_out
+from dendritic.data.splits import hold_out
 from dendritic.errors import DendriticError
 
 
@@ -95,10 +95,10 @@ def test_the_papers_split_sizes():
     split = Split.of_arrays(
         "x",
         np.arange(9963 * 2, dtype="<u2").view(np.uint8).reshape(-1, 1, 4, 1),
-        np.full(9963, None),
+        np.zeros(9963, int),
     )
-    test = _hold_out(split, 0.2 * 9963, 0, "test")
-    val = _hold_out(split.subset(~test), 0.2 * 9963, 0, "val")
+    test = hold_out(split, 0.2 * 9963, 0, "test")
+    val = hold_out(split.subset(~test), 0.2 * 9963, 0, "val")
     assert ((~val).sum(), val.sum(), test.sum()) == (5977, 1993, 1993)
 
 

@@ -51,7 +51,9 @@ def test_every_option_composes():
             for option in options(group)
         )
     for option in options("data"):
-        model = "yolo11n" if option in ("voc", "voc2007", "yolo", "digit_scenes") else "vgg16"
+        model = (
+            "yolo11n" if option in ("voc", "voc2007", "yolo", "coco", "digit_scenes") else "vgg16"
+        )
         assert config(f"model={model}", f"data={option}", "data.root=x").data.format == option
 
 
@@ -190,7 +192,9 @@ def test_imports_stay_light(code, absent):
 
 
 def test_imports_flow_one_way():
-    order = "errors files config noise nn metrics data runs models tasks training scoring report"
+    order = (
+        "errors files cache config noise nn metrics data runs models tasks training scoring report"
+    )
     rank = {
         name: n
         for n, name in enumerate([*order.split(), "tracking", "job", "inference", "drawing", "cli"])

@@ -41,7 +41,7 @@ LAYERS = {
 @pytest.fixture(autouse=True)
 def through_triton(monkeypatch):
     monkeypatch.setattr(op, "_backend", lambda is_cuda: cuda)
-    monkeypatch.setattr(selfcheck, "failures", [])
+    monkeypatch.setattr(selfcheck, "failures", {})
     monkeypatch.setattr(kernels, "kernel_path", lambda *_: "triton")
     selfcheck._check_once.cache_clear()
     precision = torch.backends.cudnn.conv.fp32_precision

@@ -1,10 +1,13 @@
 import io
 import os
 import shutil
+import sys
 import tarfile
 import zipfile
+from itertools import product
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from helpers import contents, dataset, snapshot, write, write_class_folders, write_image
@@ -13,6 +16,7 @@ from PIL import Image
 from dendritic.data import archives, images
 from dendritic.data.images import decode
 from dendritic.data.prepared import prepare
+from dendritic.data.splits import check_trainable
 from dendritic.data.treatments import Treatment
 from dendritic.errors import DendriticError
 
@@ -25,12 +29,12 @@ def test_every_pixel_format_gives_the_same_picture():
     for name, mode in {"l.png": "L", "rgba.png": "RGBA", "p.png": "P", "cmyk.jpg": "CMYK"}.items():
         picture.convert(mode).save(name, quality=98)
     for path in Path().glob("*.*"):
-        assert np.abs(decode(path).astype(int) - grey[..., None]).max() <= 3, path
+        assert np.abs(decode(path.read_bytes()).astype(int) - grey[..., None]).max() <= 3, path
 
 
 def test_a_drawing_on_a_transparent_background_stays_visible():
     Image.fromarray(np.array([[[0, 0, 0, 255], [0, 0, 0, 0]]], np.uint8)).save("ink.png")
-    assert decode(Path("ink.png")).tolist() == [[[0, 0, 0], [255, 255, 255]]]
+    assert decode(Path("ink.png").read_bytes()).tolist() == [[[0, 0, 0], [255, 255, 255]]]
 
 
 def test_all_bad_images_are_named_together_and_the_folder_is_untouched(monkeypatch):
@@ -152,4 +156,69 @@ def test_twelve_bit_scans_are_not_trained_on_as_black():
             write(f"set/{index % 2}/{index}.png", "")
         )
     with pytest.raises(DendriticError, match="12-bit"):
+        dataset("folder", "set")
+
+
+def test_twelve_bit_files_beside_eight_bit_ones_are_named():
+    write_class_folders("set", ["well"], 3)
+    Image.fromarray(np.full((8, 8), 3680, np.uint16)).save(write("set/ill/grey.tif", ""))
+    cv2.imwrite("set/ill/colour.png", np.full((8, 8, 3), 3680, np.uint16))
+    cv2.imwrite("set/ill/bright.png", np.full((8, 8, 3), 36800, np.uint16))
+    with pytest.raises(DendriticError, match=r"(?s)2 problems.*colour\.png.*12-bit.*grey\.tif"):
+        dataset("folder", "set")
+
+
+def test_white_on_a_clear_background_is_explained():
+    stroke = np.zeros((8, 8, 4), np.uint8)
+    stroke[3] = 255
+    Image.fromarray(stroke).save(write("set/bar/0.png", ""))
+    with pytest.raises(DendriticError, match=r"bar/0\.png: would be blank.*transparency"):
+        dataset("folder", "set")
+
+
+@pytest.mark.parametrize(
+    "layout", ["{name}/{split}", "seg_{split}/seg_{split}/{name}", "v2/data/{split}/{name}/jpg"]
+)
+def test_splits_are_found_at_any_depth(layout):
+    for seed, (split, name, index) in enumerate(product(("train", "test"), "ab", range(3))):
+        write_image(f"set/{layout.format(split=split, name=name)}/{index}.png", seed)
+    data = dataset("folder", "set")
+    assert data.classes == ["a", "b"]
+    assert all(split in image for split in data.splits for image in data.splits[split].ids)
+
+
+def test_two_levels_that_could_both_be_classes_are_refused_until_the_user_says():
+    for seed, name in enumerate(("original", "augmented")):
+        write_class_folders(f"set/{name}", ("mild", "severe"), 3, seed)
+    with pytest.raises(DendriticError, match=r"augmented, original each hold .* mild, severe"):
+        dataset("folder", "set")
+    assert dataset("folder", "set", "data.classes=[original,augmented]").classes[0] == "original"
+
+
+def test_a_limit_hides_no_check():
+    write_class_folders("set/train", ("a", "b"), 3)
+    write_class_folders("set/test", ("a", "c"), 3, seed=1)
+    with pytest.raises(DendriticError, match="no training image: c"):
+        check_trainable(dataset("folder", "set", "data.limit=2"))
+
+
+@pytest.mark.parametrize(
+    ("offset", "value", "message"), [(8, 1, "password"), (10, 9, "compression"), (None, 0, "")]
+)
+def test_a_zip_that_cannot_be_opened_is_named(offset, value, message):
+    with zipfile.ZipFile("set.zip", "w", zipfile.ZIP_DEFLATED) as zipped:
+        zipped.writestr("a.png", str(list(range(999))))
+    content = bytearray(Path("set.zip").read_bytes())
+    if offset is None:
+        content[36:60] = b"\xff" * 24
+    else:
+        content[content.index(b"PK\x01\x02") + offset] = value
+    with pytest.raises(DendriticError, match=rf"set\.zip cannot be unpacked: .*{message}"):
+        dataset("folder", write("set.zip", bytes(content)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_folder_named_in_latin_1_is_named():
+    write_class_folders("set", ["tea", os.fsdecode("café".encode("latin-1"))], 2)
+    with pytest.raises(DendriticError, match=r"caf\\xe9: this name is not UTF-8"):
         dataset("folder", "set")

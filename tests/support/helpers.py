@@ -2,6 +2,7 @@
 
 import os
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from dendritic.cli import train as train_command
 from dendritic.data import forget_datasets, load_dataset
 from dendritic.runs.folder import Run
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 REAL_DATA = Path(os.environ.get("DENDRITIC_TEST_DATA", ROOT.parent / "shared" / "data"))
 SMALL_NET = ROOT / "examples" / "small_net.yaml"
 QUIET = ["wandb.mode=disabled", "device=cpu"]
@@ -45,13 +46,17 @@ def config(*arguments):
 
 def dataset(kind, root, *more):
     forget_datasets()
-    model = ["model=yolo11n"] if kind in ("voc", "voc2007", "yolo") else []
+    model = ["model=yolo11n"] if kind in ("voc", "voc2007", "yolo", "coco") else []
     return load_dataset(config(*model, f"data={kind}", f"data.root={root}", *more).data)
 
 
 def contents(data):
     """What a data set holds, whatever its files are called."""
     return data.classes, {name: split.digest(data.classes) for name, split in data.splits.items()}
+
+
+def sizes(data):
+    return {name: len(split) for name, split in data.splits.items()}
 
 
 def runs(folder="runs"):
@@ -90,6 +95,18 @@ def write_class_folders(root, names=("blue", "red"), count=20, seed=0):
                 Path(root, name, f"{number}{index:02}.png"), [seed, number, index], tint=tint
             )
     return Path(root)
+
+
+def write_boxes(images, labels, count, extra=""):
+    """YOLO images that differ from folder to folder, with a box each."""
+    for index in range(count):
+        write_image(Path(images, f"f{index}.png"), [zlib.crc32(str(images).encode()), index])
+        write(Path(labels, f"f{index}.txt"), f"{index % 2} 0.5 0.5 0.5 0.5{extra}\n")
+
+
+def zero_part(path):
+    content, third = Path(path).read_bytes(), Path(path).stat().st_size // 3
+    write(path, content[:third] + bytes(third) + content[2 * third :])
 
 
 def write(path, text):
