@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dendritic.cli import compose, overrides
+from dendritic.cli.compose import JobSpec, Request, expand
+from dendritic.cli.session import hydra_session
 from dendritic.config import Config
 from dendritic.nn.swap import select_convolutions
 from dendritic.training.hardware import resolve_device
@@ -40,9 +41,13 @@ def with_unfold(model: nn.Module) -> nn.Module:
     return model
 
 
+def sweep(*arguments: str, multirun: bool = True) -> list[JobSpec]:
+    with hydra_session() as hydra:
+        return expand(Request(hydra, arguments, multirun))
+
+
 def configured(*arguments: str) -> Config:
-    with compose.hydra_session():
-        return compose.expand(overrides.parse(arguments), multirun=False)[0].config
+    return sweep(*arguments, multirun=False)[0].config
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -4,16 +4,19 @@ defaults:
   - _self_
   - data: cifar10 # before model, so that a model can name its default data
   - model: vgg16
-  - conv: conv
+  - conv: null
   - noise: all
   - experiment: null
-  - row: null
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
 
 seed: 0
 runs_dir: runs
 run: null
 device: auto
 workers: null
+row: null
+rows: {}
 
 model:
   name: null
@@ -28,16 +31,11 @@ model:
   target: null
   args: {}
 
+# Each layer has its own keys. A null is filled from the run that model.weights belongs to, from
+# data.conv_defaults, or else from the layer's defaults. With no choice at all, the layer is conv.
 conv:
   name: null
-  kind: ddc
-  alpha: -0.001
-  beta: 4.0
-  layers: all
-  window_sum: channel
-  skip: []
-  target: null
-  args: {}
+  kind: null
 
 data:
   name: null
@@ -57,6 +55,8 @@ data:
   group_column: null
   split_column: null
   copies: similar
+  share_sample: false
+  conv_defaults: {}
 
 train:
   epochs: 50
@@ -84,12 +84,9 @@ train:
   compile: false
 
 noise:
+  kind: paper
   clean: true
-  names: []
-  range: null
-  strength: null
-  shape: null
-  points: null
+  names: null
   seed: 0
 
 eval:
@@ -100,16 +97,21 @@ eval:
   denoise: null
   confidence: 0.001
   nms_iou: 0.7
-  max_detections: 300
+  max_detections: null
   draw: 0
 
 wandb:
-  mode: offline
-  project: dendritic
-  entity: null
+  mode: ${oc.env:WANDB_MODE,offline}
+  project: ${oc.env:WANDB_PROJECT,dendritic}
+  entity: ${oc.env:WANDB_ENTITY,null}
+  name: ${oc.env:WANDB_NAME,null}
 
 hydra:
   output_subdir: null
+  job:
+    chdir: false
+  run:
+    dir: ${runs_dir}/.launcher
   sweep:
     dir: ${runs_dir}/.launcher
     subdir: .

@@ -6,9 +6,9 @@ from scipy import stats
 from skimage.util import random_noise
 
 from dendritic import add_noise
-from dendritic.config import NOISE_NAMES
 from dendritic.data.treatments import Treatment, denoise, training_noise
 from dendritic.noise import NOISES, parameter_ranges
+from dendritic.suites.paper import PAPER_NOISES
 
 
 def flat(level, count=1, size=128):
@@ -16,7 +16,7 @@ def flat(level, count=1, size=128):
 
 
 def test_the_schema_names_every_noise():
-    assert tuple(NOISES) == NOISE_NAMES
+    assert tuple(NOISES) == tuple(PAPER_NOISES.titles)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_agrees_with_scikit_image(name):
     assert stats.ks_2samp(ours.ravel(), theirs.ravel()).statistic < 0.01
 
 
-@pytest.mark.parametrize("name", NOISE_NAMES)
+@pytest.mark.parametrize("name", tuple(PAPER_NOISES.titles))
 def test_nothing_wraps_around_and_strength_zero_is_clean(name):
     black, grey, white = (
         add_noise(flat(level, 8, 32), name).astype(int) for level in (0, 128, 255)
@@ -78,7 +78,9 @@ def test_pixels_depend_on_seed_and_index_alone():
 
 
 def test_an_upgrade_of_numpy_cannot_change_the_noise_unnoticed():
-    pixels = b"".join(add_noise(flat(100, 2, 8), name).tobytes() for name in NOISE_NAMES)
+    pixels = b"".join(
+        add_noise(flat(100, 2, 8), name).tobytes() for name in tuple(PAPER_NOISES.titles)
+    )
     assert hashlib.sha256(pixels).hexdigest()[:16] == "355797c9a7b50291"
 
 

@@ -1,3 +1,5 @@
 name: shunt
 kind: shunt
-layers: stem
+beta: null
+layers: null
+skip: null

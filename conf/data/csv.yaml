@@ -1,2 +1,4 @@
-name: csv
-format: csv
+# @package _global_
+data:
+  name: csv
+  format: csv

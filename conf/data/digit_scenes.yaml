@@ -7,6 +7,7 @@ data:
   name: digit_scenes
   format: digit_scenes
   image_size: 64
+  share_sample: true
 train:
   epochs: 4
   lr: 0.004

@@ -5,6 +5,7 @@ data:
   image_size: 32
   mean: [0.3, 0.3, 0.3]
   std: [0.3, 0.3, 0.3]
+  share_sample: true
 train:
   epochs: 5
   batch_size: 64

@@ -1,2 +1,4 @@
-name: folder
-format: folder
+# @package _global_
+data:
+  name: folder
+  format: folder

@@ -9,3 +9,6 @@ data:
   split: random
   copies: identical
   val_fraction: 0.2
+  share_sample: true
+  conv_defaults:
+    alpha: -0.01 # chosen on validation data under this protocol

@@ -6,8 +6,12 @@ defaults:
 train:
   epochs: 12
   precision: fp32
+rows:
+  control_none: ""
+  control_adapt_bn: eval.adapt_bn=true
+  control_denoise: eval.denoise=median
+  control_train_noise: train.noise=[gaussian] # one noise, so that the other five stay unseen
 hydra:
   sweeper:
     params:
       conv: conv,ddc,shunt
-      row: control_none,control_adapt_bn,control_denoise,control_train_noise

@@ -3,9 +3,17 @@
 defaults:
   - override /data: retinopathy
 
-conv:
-  alpha: -0.001 # with conv=ddc, every row gets the same α
-hydra:
-  sweeper:
-    params:
-      row: den,mobilenet_v2,resnet50,densenet161,wide_resnet50,resnet152,den_m2,den_m4,den_m8,den_m10,efficientnet_b0,efficientnet_b2,linear_head
+rows:
+  den: model=den
+  mobilenet_v2: model=mobilenet_v2
+  resnet50: model=resnet50
+  densenet161: model=densenet161
+  wide_resnet50: model=wide_resnet50
+  resnet152: model=resnet152
+  den_m2: model=den model.branches=2
+  den_m4: model=den model.branches=4
+  den_m8: model=den model.branches=8
+  den_m10: model=den model.branches=10
+  efficientnet_b0: model=efficientnet_b0
+  efficientnet_b2: model=efficientnet_b2
+  linear_head: model=den model.name=linear_head model.head=linear

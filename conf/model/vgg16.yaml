@@ -1,7 +1,3 @@
-defaults:
-  - /protocol/paper_alpha@_global_
-  - _self_
-
 # torchvision's 13 convolutions with batch norm, and one linear layer. arch=vgg16 is the plain one.
 name: vgg16
 source: torchvision

@@ -1,6 +1,4 @@
 defaults:
-  - /protocol/paper_alpha@_global_
-  - _self_
   - override /data@_global_.data: voc2007
 
 name: yolov5n

@@ -1,1 +1,1 @@
-names: [gaussian, poisson, salt_pepper, speckle, rayleigh, gamma]
+names: null # every corruption of the suite

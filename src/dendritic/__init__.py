@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from dendritic.nn import DendriticConv2d, DendriticHead, ShuntingConv2d, convert, shunt
     from dendritic.noise import add_noise
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "DendriticConv2d",
     "DendriticHead",

@@ -1,107 +1,109 @@
 """The schema of a job's settings. Their defaults are in conf/, their meaning in docs/config.md."""
 
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, model_validator
+
+from dendritic import own_code
+from dendritic.arms import Arm
+from dendritic.errors import choices_hint
+from dendritic.noise import NOISES
+from dendritic.section import (
+    UNHASHED,
+    Amount,
+    Count,
+    Natural,
+    Section,
+    Seed,
+    Share,
+    Text,
+    require,
+)
+from dendritic.suites import Suite
 
 TaskName = Literal["classification", "detection"]
 MAIN_METRIC = {"classification": "accuracy", "detection": "map50"}
-NoiseName = Literal["gaussian", "poisson", "salt_pepper", "speckle", "rayleigh", "gamma"]
 Precision = Literal["fp32", "bf16", "fp16"]
 Denoiser = Literal["median", "tv", "nl_means"]
-NOISE_NAMES: tuple[NoiseName, ...] = get_args(NoiseName)
-
-Count = Annotated[int, Field(ge=1)]
-Natural = Annotated[int, Field(ge=0)]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Amount = Annotated[float, Field(ge=0)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Range = Annotated[list[Amount], Field(min_length=2, max_length=2)]
 Triple = Annotated[list[Amount], Field(min_length=3, max_length=3)]
-# A column or class may well be called 2019.
-Text = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
-Noises = Annotated[
-    list[NoiseName],
-    BeforeValidator(lambda v: list(NOISE_NAMES) if v == "all" else [v] if type(v) is str else v),
-]
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+class Format(NamedTuple):
+    task: TaskName
+    source: Literal["own", "paper", "demo"]
+    takes_classes: bool = False
+    has_columns: bool = False
 
 
-def _require(condition: object, message: str) -> None:
-    if not condition:
-        raise ValueError(message)
+FORMATS = {
+    "cifar10": Format("classification", "paper"),
+    "retinopathy": Format("classification", "paper", has_columns=True),
+    "digits": Format("classification", "demo", takes_classes=True),
+    "folder": Format("classification", "own", takes_classes=True),
+    "csv": Format("classification", "own", takes_classes=True, has_columns=True),
+    "voc2007": Format("detection", "paper"),
+    "digit_scenes": Format("detection", "demo"),
+    "voc": Format("detection", "own", takes_classes=True),
+    "yolo": Format("detection", "own"),
+    "coco": Format("detection", "own", takes_classes=True),
+}
+
+
+def _one_of(key: str, choices: Any) -> AfterValidator:
+    def check(value: str) -> str:
+        require(value in choices, f"{key}={value} does not exist. {choices_hint(value, choices)}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _formats_with(feature: str, value: object = True) -> str:
+    return ", ".join(name for name, facts in FORMATS.items() if getattr(facts, feature) == value)
+
+
+def _noise_list(names: object) -> object:
+    return list(NOISES) if names == "all" else [names] if isinstance(names, str) else names
 
 
 class ModelConfig(Section):
-    name: Text
-    task: TaskName
+    name: Annotated[Text, UNHASHED]
+    task: Annotated[TaskName, UNHASHED]
     source: Literal["timm", "torchvision", "ultralytics", "custom"]
     # Never a path or an address: a run folder's config must not be able to name code to load.
     arch: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] | None
     pretrained: bool
-    weights: str | None
+    weights: Annotated[str | None, UNHASHED]  # its content is hashed instead
     head: Literal["native", "linear", "dendritic"]
     features: Count
     branches: Count
-    target: str | None
+    target: Annotated[str | None, UNHASHED]  # likewise
     args: dict[str, Any]
+
+    def idle_keys(self) -> dict[str, str]:
+        idle = {"arch": "the model is your own"} if self.target else {"args": "it has no target"}
+        if self.head == "native":
+            idle["features"] = "it needs model.head=linear or dendritic"
+        if self.head != "dendritic":
+            idle["branches"] = "it needs model.head=dendritic"
+        return idle
 
     @model_validator(mode="after")
     def _fits_its_source(self) -> Self:
         if self.source == "custom":
-            _require(self.target, "model.target must name your model, as in net.py:Net")
+            require(self.target, "model.target must name your model, as in net.py:Net")
         else:
-            _require(self.arch, "model.arch must name the network")
-            _require(not self.args and not self.target, "model.args and .target are for own models")
+            require(self.arch, "model.arch must name the network")
+            require(not self.args and not self.target, "model.args and .target are for own models")
         if self.source != "timm":
             timm_only = f"needs a timm model such as efficientnet_b0 or vgg16_bn, not {self.name}"
-            _require(not self.pretrained, f"model.pretrained {timm_only}")
-            _require(self.head == "native", f"model.head={self.head} {timm_only}")
-        return self
-
-
-class ConvConfig(Section):
-    name: Text
-    kind: Literal["conv", "ddc", "shunt", "custom"]
-    alpha: float
-    beta: Amount = 0.0  # a run folder may lack it
-    layers: Literal["all", "spatial", "stem"]
-    window_sum: Literal["channel", "all"]
-    skip: list[Text]
-    target: str | None
-    args: dict[str, Any]
-
-    @property
-    def title(self) -> str:
-        gates = {"ddc": f" α={self.alpha:g}", "shunt": f" β={self.beta:g}"}
-        return self.name + gates.get(self.kind, "")
-
-    @model_validator(mode="after")
-    def _fits_its_kind(self) -> Self:
-        if self.kind == "custom":
-            _require(self.target, "conv.target must name your layer, as in layer.py:Layer")
-        elif self.kind != "conv":
-            _require(not self.args and not self.target, "conv.args and .target are for own layers")
+            require(not self.pretrained, f"model.pretrained {timm_only}")
+            require(self.head == "native", f"model.head={self.head} {timm_only}")
         return self
 
 
 class DataConfig(Section):
     name: Text
-    format: Literal[
-        "cifar10",
-        "voc2007",
-        "retinopathy",
-        "digits",
-        "digit_scenes",
-        "folder",
-        "csv",
-        "voc",
-        "yolo",
-        "coco",
-    ]
+    format: Annotated[str, _one_of("data.format", FORMATS)]
     root: Text | None
     image_size: Annotated[int, Field(ge=8)]
     mean: Triple
@@ -110,43 +112,40 @@ class DataConfig(Section):
     split_seed: Seed
     test_fraction: Annotated[float, Field(gt=0, lt=1)]
     val_fraction: Annotated[float, Field(ge=0, lt=1)]
+    copies: Literal["similar", "named", "identical"]
     limit: Annotated[int, Field(ge=2)] | None
     classes: list[Text] | None
     id_column: Text | None
     label_column: Text | None
     group_column: Text | None
-    split_column: Text | None = None
-    copies: Literal["similar", "named", "identical"] = "identical"
+    split_column: Text | None
+    share_sample: bool
+    conv_defaults: dict[str, Any]
 
     @property
     def names_columns(self) -> bool:
         return any((self.id_column, self.label_column, self.group_column, self.split_column))
 
-    @property
-    def task(self) -> TaskName:
-        boxes = self.format in ("voc2007", "digit_scenes", "voc", "yolo", "coco")
-        return "detection" if boxes else "classification"
+    def idle_keys(self) -> dict[str, str]:
+        is_demo = FORMATS[self.format].source == "demo"
+        return {"root": "the demo's data is built in"} if is_demo else {}
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
-        own = self.format in ("folder", "csv", "voc", "yolo", "coco")
-        _require(self.root or not own, f"data={self.name} needs data.root=PATH")
-        _require(min(self.std) > 0, "data.std must be above 0")
-        _require(
+        facts = FORMATS[self.format]
+        require(self.root or facts.source != "own", f"data={self.name} needs data.root=PATH")
+        require(min(self.std) > 0, "data.std must be above 0")
+        require(
             self.test_fraction + self.val_fraction < 1,
             "data.test_fraction and data.val_fraction leave nothing to train on",
         )
-        _require(
-            self.task == "classification" or self.image_size % 32 == 0,
-            f"data.image_size={self.image_size}: detectors need a multiple of 32",
+        require(
+            facts.has_columns or not self.names_columns,
+            f"data.id_column and the other columns need data={_formats_with('has_columns')}",
         )
-        _require(
-            self.format in ("csv", "retinopathy") or not self.names_columns,
-            "data.id_column and the other columns need data=csv or data=retinopathy",
-        )
-        _require(
-            self.classes is None or self.format in ("folder", "csv", "voc", "coco", "digits"),
-            "data.classes needs data=folder, csv, voc, coco or digits",
+        require(
+            facts.takes_classes or self.classes is None,
+            f"data.classes needs data={_formats_with('takes_classes')}",
         )
         return self
 
@@ -174,38 +173,22 @@ class TrainConfig(Section):
     accumulate: Count
     precision: Literal["auto", Precision]
     augment: AugmentConfig
-    noise: Noises
+    noise: Annotated[
+        list[Annotated[str, _one_of("train.noise", NOISES)]], BeforeValidator(_noise_list)
+    ]
     noise_share: Share
-    checkpointing: Literal["auto", True, False]
-    compile: bool
+    checkpointing: Annotated[Literal["auto", True, False], UNHASHED]
+    compile: Annotated[bool, UNHASHED]
 
-
-class NoiseConfig(Section):
-    clean: bool
-    names: Noises
-    range: Range | None
-    strength: Amount | None
-    shape: Range | None
-    points: Annotated[int, Field(ge=2)] | None
-    seed: Seed
-
-    @model_validator(mode="after")
-    def _is_possible(self) -> Self:
-        _require(self.clean or self.names, "noise.names is empty, so nothing would be scored")
-        _require(self.range is None or self.strength is None, "give noise.range or noise.strength")
-        _require(
-            len(self.names) == 1 or (self.range is None and not self.strength),
-            "each noise has its own unit, so noise.range and noise.strength need one of "
-            f"noise={'|'.join(NOISE_NAMES)}",
-        )
-        _require(self.shape is None or "gamma" in self.names, "noise.shape needs noise=gamma")
-        for bounds in filter(None, (self.range, self.shape)):
-            _require(bounds[0] <= bounds[1], f"a noise range is [low,high], got {bounds}")
-        _require(
-            self.names != ["salt_pepper"] or max(self.range or [self.strength or 0]) <= 1,
-            "salt_pepper's strength is a share of the pixels, at most 1",
-        )
-        return self
+    def idle_keys(self) -> dict[str, str]:
+        idle = {}
+        if not self.noise:
+            idle["noise_share"] = "it needs train.noise"
+        if self.schedule == "constant":
+            idle["final_lr"] = "train.schedule is constant"
+        if not self.augment.mosaic:
+            idle["augment.mosaic_until"] = "train.augment.mosaic is 0"
+        return idle
 
 
 class EvalConfig(Section):
@@ -216,25 +199,39 @@ class EvalConfig(Section):
     denoise: Denoiser | None
     confidence: Share
     nms_iou: Share
-    max_detections: Count
+    max_detections: Count | None
     draw: Natural
+
+
+_WANDB_MODES = {"off": "disabled", False: "disabled", "dryrun": "offline", "run": "online"}
 
 
 class WandbConfig(Section):
     mode: Annotated[
         Literal["offline", "online", "disabled"],
-        BeforeValidator(lambda value: "disabled" if value in ("off", False) else value),
+        BeforeValidator(lambda mode: _WANDB_MODES.get(mode, mode or "offline")),
     ]
     project: Text
     entity: Text | None
+    name: Text | None = None
+
+
+def _as_its_kind(base: type[Section], group: str) -> BeforeValidator:
+    def validate(values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        kind = own_code.find_kind(base, str(values.get("kind")), f"{group}.kind")
+        return kind.model_validate(values)
+
+    return BeforeValidator(validate)
 
 
 class Config(Section):
     model: ModelConfig
-    conv: ConvConfig
+    conv: Annotated[SerializeAsAny[Arm], _as_its_kind(Arm, "conv")]
     data: DataConfig
     train: TrainConfig
-    noise: NoiseConfig
+    noise: Annotated[SerializeAsAny[Suite], _as_its_kind(Suite, "noise")]
     eval: EvalConfig
     wandb: WandbConfig
     seed: Seed
@@ -244,42 +241,65 @@ class Config(Section):
     workers: Natural | None
 
     @property
-    def has_own_code(self) -> bool:
-        return "custom" in (self.conv.kind, self.model.source)
+    def task(self) -> TaskName:
+        return self.model.task
+
+    @property
+    def own_code(self) -> dict[str, str]:
+        """By group, the target of the user's code that the network runs."""
+        targets = {"model": self.model.target, "conv": self.conv.code}
+        return {group: target for group, target in targets.items() if target}
+
+    def idle_keys(self) -> dict[str, str]:
+        idle = {
+            f"{group}.{key}": reason
+            for group, section in self
+            if isinstance(section, Section)
+            for key, reason in section.idle_keys().items()
+        }
+        if self.model.pretrained:
+            reason = "pretrained weights bring their own normalisation"
+            idle |= dict.fromkeys(("data.mean", "data.std"), reason)
+        if self.task != "detection":
+            keys = ("eval.confidence", "eval.nms_iou", "eval.max_detections")
+            idle |= dict.fromkeys(keys, "it needs a detector")
+        if self.run:
+            idle["runs_dir"] = "scores are saved in the folder that run= names"
+            idle["eval.every"] = "the run is already trained"
+        return idle
 
     @model_validator(mode="after")
     def _parts_fit_together(self) -> Self:
         kind, _, index = self.device.partition(":")
-        _require(
+        require(
             self.device in ("auto", "cpu", "cuda", "mps") or (kind == "cuda" and index.isdigit()),
             f"device={self.device}. Choices: auto, cpu, cuda, cuda:N, mps",
         )
-        fitting = {
-            "classification": "cifar10, retinopathy, digits, folder, csv",
-            "detection": "voc2007, digit_scenes, voc, yolo, coco",
-        }
-        _require(
-            self.model.task == self.data.task,
-            f"model={self.model.name} is for {self.model.task} and data={self.data.name} is for "
-            f"{self.data.task}. Choices of data for this model: {fitting[self.model.task]}",
+        served = FORMATS[self.data.format].task
+        require(
+            self.task == served,
+            f"model={self.model.name} is for {self.task} and data={self.data.name} is for "
+            f"{served}. Choices of data for this model: {_formats_with('task', self.task)}",
         )
-        augment = self.train.augment
-        _require(
-            self.model.task == "detection"
-            or not (augment.mosaic or augment.scale or any(augment.hsv)),
-            "train.augment.mosaic, .scale and .hsv need a detector. Classifiers have flip, shift",
-        )
-        _require(
-            self.model.source != "torchvision" or self.data.image_size >= 32,
+        augment, size = self.train.augment, self.data.image_size
+        if self.task == "detection":
+            require(size % 32 == 0, f"data.image_size={size}: detectors need a multiple of 32")
+        else:
+            require(not self.eval.draw, "eval.draw needs a detector")
+            require(
+                not (augment.mosaic or augment.scale or any(augment.hsv)),
+                "train.augment.mosaic, .scale and .hsv need a detector, unlike .flip and .shift",
+            )
+        require(
+            self.model.source != "torchvision" or size >= 32,
             "VGG needs data.image_size of at least 32",
         )
-        _require(
+        require(
             self.model.source == "timm" or self.train.checkpointing is not True,
             "train.checkpointing needs a timm model. Use train.accumulate instead",
         )
-        _require(
+        require(
             self.train.accumulate == 1 or self.train.batch_size >= 2 * self.train.accumulate,
             "train.accumulate must leave at least 2 images of train.batch_size in each pass",
         )
-        _require(not self.eval.draw or self.model.task == "detection", "eval.draw needs a detector")
         return self

@@ -10,8 +10,7 @@ from matplotlib.patches import Rectangle
 
 from dendritic.config import Config
 from dendritic.files import digest
-from dendritic.job import Job
-from dendritic.scoring import treatment
+from dendritic.job.finding import Job
 
 _CONFIDENCE = 0.25
 
@@ -19,13 +18,13 @@ _CONFIDENCE = 0.25
 def draw_detections(configs: Sequence[Config]) -> Iterator[Path]:
     """One picture for each of the first `eval.draw` images, and each model and seed."""
     alike: dict[str, dict[Path, Job]] = defaultdict(dict)
-    for job in (Job.find(config, [], trained=True) for config in configs):
+    for job in (Job.find(config, may_train=False) for config in configs):
         shared = [job.recipe | {"conv": None}, [condition.key for condition in job.conditions]]
         alike[digest(shared)[:6]][job.run.folder] = job
     for key, by_folder in alike.items():
-        jobs = sorted(by_folder.values(), key=lambda job: job.config.conv.kind != "conv")
+        jobs = sorted(by_folder.values(), key=lambda job: not job.config.conv.is_baseline)
         first = jobs[0]
-        count = min(first.config.eval.draw, len(first.scored))
+        count = min(first.config.eval.draw, len(first.scored.split))
         boxes = [[_boxes(job, c.key, count) for c in first.conditions] for job in jobs]
         folder = first.run.folder.parent / "report" / "detections"
         folder.mkdir(parents=True, exist_ok=True)
@@ -41,15 +40,15 @@ def _boxes(job: Job, condition: str, images: int) -> list[dict]:
 
 
 def _picture(jobs: list[Job], boxes: list[list[list[dict]]], index: int) -> Figure:
-    conditions, clean = jobs[0].conditions, jobs[0].scored.image(index)
+    conditions, clean = jobs[0].conditions, jobs[0].scored.split.image(index)
     height = 0.3 + 3.6 * min(1.5, clean.shape[0] / clean.shape[1])
     figure = Figure(figsize=(3.8 * len(jobs), height * len(conditions)), layout="constrained")
     grid = figure.subplots(len(conditions), len(jobs), squeeze=False)
     for line, condition in enumerate(conditions):
-        image = treatment(condition)(clean, index)
+        image = condition.treatment(jobs[0].config.noise)(clean, index)
         for axes, job, found in zip(grid[line], jobs, boxes, strict=True):
             axes.imshow(image, extent=(0, image.shape[1], image.shape[0], 0))
-            axes.set_title(f"{job.config.conv.title}, {condition.noise}", parse_math=False)
+            axes.set_title(f"{job.config.conv.label}, {condition.noise}", parse_math=False)
             axes.set_axis_off()
             for box in (box for box in found[line] if box["image_id"] == index + 1):
                 x, y, *size = box["bbox"]

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+# As a log record's `extra`: the console shows this text once, however many jobs say it.
+ONCE = {"once": True}
+
 
 class DendriticError(Exception):
     pass
@@ -10,6 +13,10 @@ class DendriticError(Exception):
 
 class Diverged(DendriticError):
     """Training stopped being finite. Repeating it would give the same result."""
+
+
+class Outdated(DendriticError):
+    """An earlier release trained the run, and this one would train it otherwise."""
 
 
 def choices_hint(given: str, choices: Iterable[str]) -> str:

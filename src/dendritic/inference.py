@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dendritic.conf_files import read_own_section
 from dendritic.config import Config
 from dendritic.data import listing
 from dendritic.data.collect import Entry, collect
@@ -16,11 +17,13 @@ from dendritic.data.findings import Findings
 from dendritic.data.prepared import PreparedImages
 from dendritic.data.treatments import Treatment
 from dendritic.errors import DendriticError
+from dendritic.job.finding import with_eval
 from dendritic.models.build import build_model
 from dendritic.models.folding import with_folded_batch_norm
-from dendritic.models.restore import read_own_file, restored_config
+from dendritic.models.restore import restored_config
 from dendritic.models.weights import load_weights
-from dendritic.runs.folder import Manifest, Run
+from dendritic.runs.folder import Run
+from dendritic.runs.format import Manifest
 from dendritic.tasks import make_task
 from dendritic.training.hardware import resolve_device
 
@@ -64,8 +67,7 @@ class TrainedModel(nn.Module):
         findings = Findings(path if path.is_dir() else path.parent)
         entries = [Entry(findings.prefix + file, "") for file in files]
         split = collect(entries, findings, None).splits["train"]
-        settings = self.config.eval.model_copy(update={"confidence": confidence})
-        config = self.config.model_copy(update={"eval": settings})
+        config = with_eval(self.config, confidence=confidence)
         task = make_task(config, self.manifest, self.mean.device)
         streamed = PreparedImages(split, task.shapes(split.sizes), Treatment())
         rows = task.rows(
@@ -107,9 +109,11 @@ def load_run(
     """
     run = Run(Path(folder).expanduser())
     manifest, files = run.manifest(), {"model": model, "conv": conv}
-    own = {group: read_own_file(group, Path(file)) for group, file in files.items() if file}
-    config = restored_config(manifest, own)
-    network, _ = build_model(config, len(manifest.classes), initialise=False)
+    own = {group: read_own_section(group, Path(file)) for group, file in files.items() if file}
+    config = restored_config(run, own)
+    network, _ = build_model(config, len(manifest.classes), manifest.swapped_layers)
     load_weights(network, run.weights)
+    if not run.is_intact(run.weights):
+        raise DendriticError(f"{run.weights} is not the file that this run saved")
     trained = TrainedModel(network, config, manifest).eval()
     return trained.to(resolve_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]

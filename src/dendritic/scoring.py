@@ -1,8 +1,9 @@
 """Scoring a trained network under conditions. The weights are never changed."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Iterator
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,63 +11,38 @@ from torch import nn
 
 from dendritic.data.dataset import Split
 from dendritic.data.prepared import PreparedImages
-from dendritic.data.treatments import Treatment
 from dendritic.errors import DendriticError
 from dendritic.models.folding import with_folded_batch_norm
 from dendritic.runs.conditions import Condition
-from dendritic.runs.folder import DataSummary, Run, Score
-from dendritic.tasks.base import Task
+from dendritic.tasks.base import Result, Task
 from dendritic.training.diagnosis import explain_blow_up
 
 log = logging.getLogger(__name__)
 
 
-def treatment(condition: Condition) -> Treatment:
-    return Treatment(condition.noise, condition.ranges, condition.noise_seed, condition.denoise)
-
-
 def score_conditions(
-    model: nn.Module,
-    task: Task,
-    split: Split,
-    data: DataSummary,
-    conditions: list[Condition],
-    run: Run,
-    on_condition: Callable[[int, int], None],
-) -> None:
-    """Always in float32: in half precision, logits tie and box corners move."""
-    prepared = task.prepare(split, [treatment(condition) for condition in conditions])
-    folded = with_folded_batch_norm(model, task.config)
-    for done, (condition, images) in enumerate(zip(conditions, prepared, strict=True), 1):
+    model: nn.Module, task: Task, split: Split, conditions: list[Condition]
+) -> Iterator[tuple[Condition, Any, Result]]:
+    """Each one's predictions and result, in float32: in half precision, logits tie."""
+    if not conditions:
+        return
+    config = task.config
+    prepared = task.prepare(split, [condition.treatment(config.noise) for condition in conditions])
+    folded = with_folded_batch_norm(model, config)
+    for condition, images in zip(conditions, prepared, strict=True):
         scored = folded
         if condition.adapt_bn:
-            scored = with_folded_batch_norm(adapt_batch_norm(model, task, images), task.config)
+            scored = with_folded_batch_norm(adapt_batch_norm(model, task, images), config)
         predictions = task.predict(scored, images)
         result = task.score(predictions, split)
-        if result.nonfinite.any():
+        if count := result.nonfinite.sum():
             _, x = next(task.inputs(images, np.flatnonzero(result.nonfinite)[:1]))
-            reason = explain_blow_up(scored, x, task.config, "fp32")
-            result.details["nonfinite_cause"] = reason
-            count = result.nonfinite.sum()
-            log.warning(
-                "%s: %d outputs are not finite and count as wrong. %s",
-                condition.noise,
-                count,
-                reason,
+            cause = result.details["nonfinite_cause"] = explain_blow_up(
+                scored, x, config.conv, "fp32"
             )
-        task.save(predictions, split, run.predictions, condition.key)
-        score = Score(
-            condition=condition,
-            data=data,
-            images=len(split),
-            nonfinite=int(result.nonfinite.sum()),
-            metrics=result.metrics,
-            rule=result.rule,
-            flags=result.flags,
-            details=result.details,
-        )
-        run.write_score(score)
-        on_condition(done, len(conditions))
+            message = "%s: %d outputs are not finite and count as wrong. %s"
+            log.warning(message, condition.noise, count, cause)
+        yield condition, predictions, result
 
 
 def batch_norms(model: nn.Module) -> list[nn.BatchNorm2d]:

@@ -2,29 +2,25 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 import timm
 from helpers import ROOT, config, specs, train
-from pydantic import BaseModel
 
-from dendritic.cli.groups import options
-from dendritic.config import Config
+from dendritic.cli.options import shipped as options
+from dendritic.cli.settle import all_keys
+from dendritic.config import TrainConfig
 from dendritic.models.names import timm_names
 from dendritic.nn.conv import DEFAULT_ALPHA
 from dendritic.nn.shunting import DEFAULT_BETA
 from dendritic.runs.identity import make_recipe, run_hash
+from dendritic.section import Earlier, hashed
 
 
 def identity(settings):
     precision = settings.train.precision.replace("auto", "fp32")
     return run_hash(make_recipe(settings, precision, "data", settings.model.weights))
-
-
-def keys(section=Config, prefix=""):
-    for name, field in section.model_fields.items():
-        nested = isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel)
-        yield from keys(field.annotation, f"{prefix}{name}.") if nested else [prefix + name]
 
 
 @pytest.mark.parametrize(
@@ -47,14 +43,19 @@ def test_presets_train_each_distinct_run_once(experiment, trainings):
 def test_every_option_composes():
     for group in ("experiment", "model", "conv", "noise"):
         assert all(
-            specs(f"{group}={option}", "seed=0", *["row=den"] * (option == "den"))
+            specs(
+                f"{group}={option}",
+                "seed=0",
+                *["row=den"] * (group == "experiment" and option == "den"),
+            )
             for option in options(group)
         )
     for option in options("data"):
         model = (
             "yolo11n" if option in ("voc", "voc2007", "yolo", "coco", "digit_scenes") else "vgg16"
         )
-        assert config(f"model={model}", f"data={option}", "data.root=x").data.format == option
+        root = [] if option.startswith("digit") else ["data.root=x"]
+        assert config(f"model={model}", f"data={option}", *root).data.format == option
 
 
 @pytest.mark.parametrize(
@@ -84,19 +85,32 @@ def test_the_data_names_the_protocol(arguments, protocol):
         ("model=yolov5n", -0.01),
         ("model=den", DEFAULT_ALPHA),
         ("model=efficientnet_b0 model.pretrained=true", DEFAULT_ALPHA),
-        ("model=resnet18", DEFAULT_ALPHA),
+        ("model=resnet18", -0.01),
+        ("model=efficientnet_b0 data=folder data.root=x", DEFAULT_ALPHA),
+        ("model=yolov8n data=yolo data.root=x", DEFAULT_ALPHA),
+        ("model=vgg16 model.weights=elsewhere.pt", DEFAULT_ALPHA),
         ("model=vgg16 conv.alpha=0.1", 0.1),
     ],
 )
-def test_only_the_studied_models_have_an_alpha_of_their_own(arguments, alpha):
+def test_only_the_papers_protocols_have_an_alpha_of_their_own(arguments, alpha):
     assert config("conv=ddc", *arguments.split()).conv.alpha == alpha
 
 
 def test_each_layer_is_hashed_by_its_own_settings():
     assert config("conv=shunt").conv.beta == DEFAULT_BETA
-    assert identity(config("conv=shunt", "conv.alpha=0.5")) == identity(config("conv=shunt"))
-    assert identity(config("conv=shunt", "conv.beta=1")) != identity(config("conv=shunt"))
-    assert identity(config("conv=ddc", "conv.beta=1")) == identity(config("conv=ddc"))
+    sweep = specs(
+        "conv=conv,ddc,shunt", "conv.alpha=1,2", "conv.beta=1,2,3", "seed=0", multirun=True
+    )
+    assert len({identity(spec.config) for spec in sweep}) == 1 + 2 + 3
+
+
+def test_a_key_that_keeps_earlier_behaviour_stays_out_of_the_hash():
+    class Later(TrainConfig):
+        smoothing: Annotated[float, Earlier(0.0)] = 0.1
+
+    released = config().train
+    assert hashed(Later(**dict(released), smoothing=0.0)) == hashed(released)
+    assert hashed(Later(**dict(released))) == hashed(released) | {"smoothing": 0.1}
 
 
 def test_a_sweep_has_three_seeds_unless_told_otherwise():
@@ -116,7 +130,22 @@ def test_a_sweep_has_three_seeds_unless_told_otherwise():
         ("train.lr=abc", "train.lr='abc'"),
         ("train.epochs=1.5", "train.epochs=1.5"),
         ("seed=x", "seed='x'"),
-        ("conv.layers=first", "'all', 'spatial' or 'stem'"),
+        ("conv.alpha=0.1", "conv.alpha would have no effect: conv=conv has no such setting"),
+        ("-m conv=conv,ddc conv.beta=1", "conv.beta would have no effect"),
+        ("conv=ddc conv.alhpa=1", "Did you mean conv.alpha"),
+        ("model.branches=2", "needs model.head=dendritic"),
+        ("model=resnet18 model.pretrained=true data.mean=[0,0,0]", "own normalisation"),
+        ("train.noise_share=0.1", "needs train.noise"),
+        ("model=den train.final_lr=0.1", "train.schedule is constant"),
+        ("eval.nms_iou=0.5", "needs a detector"),
+        ("noise=clean noise.seed=1", "only clean images"),
+        ("data=digits data.root=x", "built in"),
+        ("hydra.run.dir=out", "runs_dir"),
+        ("-m hydra.sweep.dir=out", "runs_dir"),
+        ("hydra.job.chdir=true", "runs_dir"),
+        ("--config-path x", "--config-dir"),
+        ("experiment=den row=den_m3", "Did you mean den_m"),
+        ("conv=ddc conv.layers=first", "'all', 'spatial' or 'stem'"),
         ("model=vgg61", "Did you mean vgg16"),
         ("noise=gauss", "Did you mean gaussian"),
         ("model=yolov8n data=cifar10", "voc2007"),
@@ -157,9 +186,8 @@ def test_the_hash_covers_what_changes_weights_and_nothing_else():
     same = (
         "runs_dir=x device=cpu workers=3 data.root=y noise=gamma eval.adapt_bn=true wandb.mode=off"
     )
-    same += " model.name=z train.checkpointing=true train.noise_share=0.1 train.precision=fp32"
+    same += " model.name=z train.checkpointing=true train.precision=fp32 data.share_sample=true"
     assert identity(config(*base, *same.split())) == identity(config(*base))
-    assert identity(config("conv.alpha=0.5", "conv.layers=stem")) == identity(config())
     changes = (
         "seed=1 conv.alpha=0.01 conv.layers=stem conv.window_sum=all model.branches=2 train.lr=0.1"
     )
@@ -172,7 +200,7 @@ def test_the_docs_explain_every_key():
     documented = set(
         re.findall(r"`([\w.]+)`", (ROOT / "docs/config.md").read_text(encoding="utf-8"))
     )
-    assert set(keys()) <= documented
+    assert set(all_keys()) <= documented
 
 
 @pytest.mark.parametrize(
@@ -182,8 +210,8 @@ def test_the_docs_explain_every_key():
             "from dendritic import DendriticConv2d, convert, add_noise",
             "hydra ultralytics wandb pandas numba",
         ),
-        ("import dendritic.report.build, dendritic.metrics", "torch hydra"),
-        ("from dendritic.cli.train import main; main(['lr=1'])", "torch pandas"),
+        ("import dendritic.report.writing, dendritic.studies, dendritic.metrics", "torch hydra"),
+        ("from dendritic.cli.train import main; main(['lr=1'])", "torch pandas scipy"),
     ],
 )
 def test_imports_stay_light(code, absent):
@@ -192,13 +220,9 @@ def test_imports_stay_light(code, absent):
 
 
 def test_imports_flow_one_way():
-    order = (
-        "errors files cache config noise nn metrics data runs models tasks training scoring report"
-    )
-    rank = {
-        name: n
-        for n, name in enumerate([*order.split(), "tracking", "job", "inference", "drawing", "cli"])
-    }
+    order = """errors files cache section own_code conf_files noise nn arms suites config metrics data
+        runs models tasks training scoring report studies tracking job inference drawing cli"""
+    rank = {name: number for number, name in enumerate(order.split())}
     source = ROOT / "src" / "dendritic"
     for path in (
         path for path in source.rglob("*.py") if path.parent != source or path.stem != "__init__"

@@ -10,7 +10,7 @@ import pytest
 import torch
 from helpers import TRAIN_PY, metrics, runs, same_weights, small, train
 
-from dendritic.job import Job
+from dendritic.job import pipeline
 from dendritic.training.stepper import Stepper
 
 
@@ -37,7 +37,7 @@ def fail_at(monkeypatch, owner, name, call, error):
 
 def test_gate_sizes_are_recorded_after_a_stop_just_past_training(scans, monkeypatch):
     job = small(scans, "conv=ddc")
-    fail_at(monkeypatch, Job, "_ddc_facts", 1, KeyboardInterrupt)
+    fail_at(monkeypatch, pipeline, "_complete_records", 1, KeyboardInterrupt)
     assert train(*job) != 0 and runs()[0].status == "trained"
     assert_as_undisturbed(job)
     assert runs()[0].manifest().gates == runs("calm")[0].manifest().gates != {}

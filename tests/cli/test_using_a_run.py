@@ -14,6 +14,7 @@ from helpers import (
     ROOT,
     SMALL_NET,
     config,
+    dataset,
     runs,
     score,
     small,
@@ -113,10 +114,21 @@ def test_a_manifest_cannot_name_code(run):
     manifest = json.loads(path.read_bytes())
     for change in ({"source": "custom", "target": "evil.py:Net"}, {"arch": "hf-hub:someone/model"}):
         model = manifest["config"]["model"] | change
-        write(path, json.dumps(manifest | {"config": manifest["config"] | {"model": model}}))
+        recipe = manifest["recipe"] | {"model": manifest["recipe"]["model"] | change}
+        write(
+            path,
+            json.dumps(
+                manifest | {"config": manifest["config"] | {"model": model}, "recipe": recipe}
+            ),
+        )
         with pytest.raises(DendriticError):
             load_run(run.folder)
         assert score(f"run={run.folder}") == 2
+    layer = {"conv": {"kind": "evil.py:Layer", "name": "x"}}
+    write(path, json.dumps(manifest | {key: manifest[key] | layer for key in ("config", "recipe")}))
+    assert (
+        score(f"run={run.folder}") == 2 and train(*small("x", f"model.weights={run.weights}")) == 2
+    )
     assert not Path("ran").exists()
 
 
@@ -133,6 +145,10 @@ def test_an_own_model_and_layer(scans):
     )
     with pytest.raises(DendriticError, match=r"conv=FILE\.yaml"):
         load_run(run.folder, model=SMALL_NET)
+    original = Path("my code/small_net.py").read_bytes()
+    assert (run.folder / "code/model/__main__.py.txt").read_bytes() == original
+    write("my code/small_net.py", b"# A remark.\n" + original.replace(b"A user's own", b"My"))
+    assert load_run(run.folder, **own) and train(*job) == 0 and len(runs()) == 1
     write(
         "my code/small_net.py", Path("my code/small_net.py").read_bytes().replace(b"ReLU", b"GELU")
     )
@@ -169,9 +185,42 @@ def test_the_manuals_commands_compose():
         assert specs(*settings, "seed=0", multirun="-m" in command)
 
 
-def test_training_images_never_reach_another_test_set(run):
-    assert score(f"run={run.folder}", "data.split_seed=7", "noise=clean", *QUIET) == 0
-    assert [s.images for s in run.scores()] == [8, 8]
+def scored_images(run, score):
+    return set(table(run.predictions / f"{score.condition.key}.csv"))
+
+
+def test_training_images_never_reach_another_test_set(run, scans):
+    trained = dataset("folder", scans).splits["train"]
+    shutil.copytree(scans, "more")
+    write_class_folders("new", count=3, seed=5)
+    for name in ("blue", "red"):
+        Path("new", name).rename(f"more/{name}/new")
+    Image.open(trained.images[0]).save("more/blue/again.bmp")
+    assert score(f"run={run.folder}", "data.root=more", "noise=clean", *QUIET) == 0
+    other = next(s for s in run.scores() if s.condition.split == "all")
+    pixels = {Image.open(Path("more", name)).tobytes() for name in scored_images(run, other)}
+    assert len(pixels) == 8 + 6 and other.left_out == 33
+    assert not pixels & {Image.open(path).tobytes() for path in trained.images}
+
+
+@pytest.mark.parametrize("copied", [False, True])
+def test_weights_from_a_run_bring_its_layer_and_leave_out_its_training_images(run, scans, copied):
+    file = shutil.copy(run.weights, "copy.pt") if copied else run.weights
+    job = small(
+        scans, "model=test_resnet", f"model.weights={file}", "data.split_seed=3", "noise=clean"
+    )
+    for typed, layer in [
+        ([], "ddc α=0.02"),
+        (["conv=ddc"], "ddc α=0.02"),
+        (["conv.alpha=1"], "ddc α=1.0"),
+        (["conv=conv"], "conv"),
+    ]:
+        assert config(*job, *typed).conv.label == layer
+    assert train(*job) == 0
+    (child,) = (other for other in runs() if other.folder != run.folder)
+    scored = scored_images(child, child.scores()[0])
+    assert scored and not scored & set(dataset("folder", scans).splits["train"].ids)
+    assert child.trained_on() > run.trained_on()
 
 
 def test_own_files_keep_their_neighbours_apart_and_cannot_fix_the_seed():

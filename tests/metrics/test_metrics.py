@@ -129,3 +129,11 @@ def test_agrees_with_an_independent_evaluator_on_random_boxes():
 def test_agrees_with_an_independent_evaluator_on_real_voc_boxes(real_data):
     targets = list(dataset("voc2007", real_data("voc2007")).splits["test"].labels)
     agrees_with_an_independent_evaluator(targets, 20)
+
+
+def test_a_metric_with_no_cases_is_undefined():
+    scores = classification_scores(np.eye(2)[[0, 0]], np.array([0, 0]))
+    assert [scores[key] for key in ("precision", "recall", "f1", "auroc")] == [None] * 4
+    labels, predicted = np.array([0, 0, 1, 1]), np.array([0, 2, 1, 1])
+    expected = reference.recall_score(labels, predicted, average="macro", zero_division=np.nan)
+    assert classification_scores(np.eye(3)[predicted], labels)["recall"] == expected == 0.75

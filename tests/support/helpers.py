@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from dendritic.cli import compose, evaluate, overrides
+from dendritic.cli import compose, evaluate
 from dendritic.cli import train as train_command
+from dendritic.cli.session import hydra_session
 from dendritic.data import forget_datasets, load_dataset
+from dendritic.job.finding import Job
 from dendritic.runs.folder import Run
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -36,12 +38,21 @@ def score(*arguments):
 
 
 def specs(*arguments, multirun=False):
-    with compose.hydra_session():
-        return compose.expand(overrides.parse(arguments), multirun)
+    with hydra_session() as hydra:
+        return compose.expand(compose.Request(hydra, arguments, multirun))
 
 
 def config(*arguments):
     return specs(*arguments)[0].config
+
+
+def assembled(*arguments):
+    """The untrained network, its task and its data."""
+    from dendritic.job.pipeline import assemble
+
+    job = Job.find(config(*arguments))
+    model, task, _ = assemble(job, torch.device("cpu"), trained=False)
+    return model, task, job.dataset
 
 
 def dataset(kind, root, *more):

@@ -7,21 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import QUIET, config, runs, same_weights, score, train, write
+from helpers import QUIET, assembled, config, runs, same_weights, score, train, write, write_boxes
 from PIL import Image
 
 from dendritic import DendriticConv2d, add_noise, load_run
 from dendritic.data.treatments import Treatment
-from dendritic.job import Job
+from dendritic.job.finding import Job
 from dendritic.models.build import build_model
 from dendritic.noise import parameter_ranges
 
 SCENES = ["model=yolov8n", "data=digit_scenes", *QUIET]
-
-
-def assembled(*arguments):
-    job = Job.find(config(*arguments), [])
-    return *job.assemble(torch.device("cpu"), trained=False)[:2], job.dataset
 
 
 @pytest.fixture
@@ -135,7 +130,7 @@ def test_a_ddc_detector_learns_reloads_and_can_be_scored_by_others():
         run.manifest().swapped_layers
     )
     assert loaded(torch.rand(1, 3, 64, 64)).shape == (1, 14, 84)
-    Image.fromarray(Job.find(config(*job), []).scored.image(0)).save("scene.png")
+    Image.fromarray(Job.find(config(*job)).scored.split.image(0)).save("scene.png")
     best = json.loads(found.read_bytes())[0]
     assert loaded.predict("scene.png", 0.01)[1][1:3] == [
         str(best["category_id"] - 1),
@@ -176,3 +171,21 @@ def test_staged_nms_keeps_what_one_pass_keeps(spread):
     boxes = torch.cat([spread * torch.rand(2, 4000), 50 + torch.rand(2, 4000), scores])
     expected = non_max_suppression(boxes[None].clone(), 0.001, 0.7, multi_label=True)[0]
     assert torch.equal(task._suppress(boxes), expected)
+
+
+def test_the_cap_on_detections_follows_the_data_and_a_lower_one_is_marked():
+    write_boxes("set/images", "set/labels", 5)
+    crowd = "".join(f"0 {n % 20 / 20 + 0.025} {n // 20 / 20 + 0.025} .05 .05\n" for n in range(400))
+    for label in Path("set/labels").iterdir():
+        write(label, crowd)
+    job = ["model=yolov8n", "data=yolo", f"data.root={write('set/classes.txt', 'cell')}", *QUIET]
+    for more, recall, flags in [
+        ([], 1, []),
+        (["eval.max_detections=100"], 0.25, ["capped by eval.max_detections"]),
+    ]:
+        _, task, data = assembled(*job, *more)
+        test = data.splits["test"]
+        x1, y1, x2, y2 = torch.from_numpy(test.labels[0]["boxes"]).T
+        perfect = torch.stack([(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, torch.ones(400)])
+        result = task.score([task._suppress(perfect).numpy()], test)
+        assert (result.metrics["map50"], result.flags) == (pytest.approx(recall), flags)

@@ -1,13 +1,16 @@
 import json
 from pathlib import Path
 
+import pytest
 import wandb
-from helpers import runs, small, train
+from helpers import runs, score, small, train, write_class_folders
 from wandb.proto import wandb_internal_pb2
 
+from dendritic.cli import tables
 from dendritic.config import WandbConfig
+from dendritic.errors import DendriticError
 from dendritic.report.build import Report
-from dendritic.tracking.dashboard import log_tables, make_workspace
+from dendritic.tracking.dashboard import log_tables, make_workspace, upload
 from dendritic.training.stepper import Stepper
 
 
@@ -56,7 +59,18 @@ def test_each_run_is_one_wandb_run_through_failure_and_resume(scans, monkeypatch
 def test_every_panel_shows_something_that_is_logged(scans):
     job = ["model=test_resnet", "model.head=dendritic", "conv=ddc", "data.val_fraction=0.2"]
     assert (
-        train("-m", *small(scans, *job, "eval.split=val,test", "seed=0", "wandb.mode=offline")) == 0
+        train(
+            "-m",
+            *small(
+                scans,
+                *job,
+                "eval.split=val,test",
+                "data.share_sample=true",
+                "seed=0",
+                "wandb.mode=offline",
+            ),
+        )
+        == 0
     )
     _, values = logged(runs()[0].folder)
     workspace = make_workspace("someone", "dendritic")
@@ -68,7 +82,7 @@ def test_every_panel_shows_something_that_is_logged(scans):
         }
         assert names and names - {"Step"} <= set(values)
 
-    report = Report.of(Path("runs"))
+    report = Report.of(Path("runs"), [])
     log_tables(report, WandbConfig(mode="offline", project="p", entity=None), Path("runs/report"))
     assert sum(key.startswith("tables/") for key in logged("runs/report")[1]) == len(report.tables)
 
@@ -87,3 +101,32 @@ def test_wandb_being_down_costs_nothing(scans, monkeypatch, capsys):
     assert len(logged(runs()[0].folder)[1]["train/loss"]) == 2
     monkeypatch.setattr(wandb.Run, "log", lambda *_, **__: 1 / 0)
     assert train(*small(scans, "wandb.mode=offline", "seed=1")) == 0
+
+
+def test_wandbs_own_variables_are_honoured_unless_a_key_is_given(scans, monkeypatch):
+    job = [override for override in small(scans, "noise=clean") if "wandb" not in override]
+    for name, value in {"MODE": "disabled", "PROJECT": "eyes", "NAME": "first try"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    assert train(*job) == 0 and not list(Path("runs").glob("*/wandb"))
+    assert train(*job, "wandb.mode=offline", "runs_dir=logged") == 0
+    record, _ = logged(runs("logged")[0].folder)
+    assert (record.project, record.display_name) == ("eyes", "first try")
+
+
+def test_no_image_of_a_users_is_kept_and_another_set_does_not_overwrite_the_score(scans):
+    job = small(scans, "noise=clean", "wandb.mode=offline", "train.epochs=6")
+    assert train(*job) == 0
+    (run,) = runs()
+    swapped = write_class_folders("swapped", ("red", "blue"), 5, seed=7)
+    assert score(f"run={run.folder}", job[0], f"data.root={swapped}", "noise=clean") == 0
+    assert sorted(s.main_metric for s in run.scores()) == [0, 1]
+    assert logged(run.folder)[1]["score/clean"] == [1]
+    assert tables.main([]) == 0
+    assert not [path for path in Path("runs").rglob("*.png") if "sample" in path.as_posix()]
+
+
+def test_a_refused_upload_is_an_error_though_wandb_exits_with_0(scans, monkeypatch):
+    assert train(*small(scans, "noise=clean", "wandb.mode=offline")) == 0
+    monkeypatch.setattr("subprocess.run", lambda *_: None)
+    with pytest.raises(DendriticError, match="did not take"):
+        upload(Path("runs"), WandbConfig(mode="offline", project="p", entity=None))

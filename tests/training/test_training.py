@@ -2,6 +2,7 @@ import copy
 import json
 from pathlib import Path
 
+import helpers
 import numpy as np
 import pytest
 import torch
@@ -23,7 +24,6 @@ from torch import nn
 from torchvision.transforms.v2 import functional as transforms
 
 from dendritic import ShuntingConv2d
-from dendritic.job import Job
 from dendritic.models.build import build_model
 from dendritic.models.folding import with_folded_batch_norm
 from dendritic.scoring import adapt_batch_norm
@@ -34,9 +34,8 @@ from dendritic.training.stepper import Stepper, learning_rate
 
 
 def assembled(*arguments):
-    job = Job.find(config(*arguments), [])
-    model, task, _ = job.assemble(torch.device("cpu"), trained=False)
-    return model, task, job.dataset.splits["train"]
+    model, task, data = helpers.assembled(*arguments)
+    return model, task, data.splits["train"]
 
 
 def test_a_job_learns_is_scored_and_is_then_skipped(scans, capsys):
@@ -194,6 +193,41 @@ def test_schedule_matches_torchs_cosine():
         assert learning_rate(settings, step, 20) == pytest.approx(schedule.get_last_lr()[0])
         optimizer.step()
         schedule.step()
+
+
+@pytest.mark.parametrize("schedule", ["linear", "constant"])
+def test_warm_up_and_final_rate_match_torchs_schedulers(schedule):
+    final = ["train.final_lr=0.1"] if schedule == "linear" else []
+    settings = config(f"train.schedule={schedule}", "train.warmup=0.2", *final).train
+    optimizer, line = torch.optim.SGD([torch.zeros(1)], 0.001), torch.optim.lr_scheduler.LinearLR
+    parts = [line(optimizer, 1 / 4, 1, 3), line(optimizer, 1, 0.1 if final else 1, 20)]
+    for step in range(20):
+        assert learning_rate(settings, step, 20) == pytest.approx(optimizer.param_groups[0]["lr"])
+        optimizer.step()
+        for part in parts:
+            part.step()
+
+
+def test_cosine_ends_at_the_final_rate():
+    assert learning_rate(config("train.final_lr=0.1").train, 20, 20) == pytest.approx(0.0001)
+
+
+def test_accumulated_passes_make_the_whole_batchs_step(scans):
+    write(
+        "plain.py",
+        "from torch import nn\nNet = lambda num_classes: nn.Sequential(nn.Conv2d(3, num_classes, 16), nn.Flatten())",
+    )
+    job = small(
+        scans,
+        f"model={write('plain.yaml', 'target: plain.py:Net')}",
+        "train.optimizer=sgd",
+        "train.batch_size=10",
+        "noise=clean",
+    )
+    assert train("-m", *job, "train.accumulate=1,3", "seed=0") == 0
+    torch.testing.assert_close(*map(weights, runs()))
+    initial = build_model(config(*job), 2)[0].state_dict()
+    assert not torch.allclose(weights(runs()[0])["0.weight"], initial["0.weight"], atol=1e-3)
 
 
 def test_batch_augmentation_matches_torchvision():

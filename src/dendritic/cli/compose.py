@@ -1,134 +1,229 @@
 """Composes and checks every job of a sweep before any of them starts."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-import hydra
-from hydra.errors import HydraException
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra._internal.hydra import Hydra
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob
+from hydra.errors import MissingConfigException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-from pydantic import ValidationError
 
-from dendritic.cli import overrides
-from dendritic.cli.groups import CONF, GROUPS, resolve_option
+from dendritic.cli import options, overrides, settle
+from dendritic.cli.overrides import for_hydra, is_hydras, key_of
+from dendritic.cli.restoring import settings_of_a_run
+from dendritic.conf_files import Settings, own_section
 from dendritic.config import Config
 from dendritic.errors import DendriticError, choices_hint
-from dendritic.models import names
-from dendritic.runs.identity import conv_recipe, model_recipe
 
-DEFAULT_SEEDS = ["0", "1", "2"]
-OmegaConf.register_new_resolver("if", lambda test, yes, no: yes if test else no, replace=True)
+_DEFAULT_SEEDS = "seed=0,1,2"
+_NO_FOLDERS = "A run's folder is named after its settings. Choose where they go with runs_dir"
+_NOT_APPLICABLE = {
+    "run.dir": ("${runs_dir}/.launcher", _NO_FOLDERS),
+    "sweep.dir": ("${runs_dir}/.launcher", _NO_FOLDERS),
+    "sweep.subdir": (".", _NO_FOLDERS),
+    "job.chdir": (False, "Jobs stay in the working folder, and write under runs_dir"),
+    "sweeper.max_batch_size": (None, "Use the launcher's own limit, such as hydra.launcher.n_jobs"),
+}
 
 
-class JobSpec(NamedTuple):
+@dataclass
+class JobSpec:
     config: Config
-    given: dict[str, str]  # the overrides that make this job, as the user would type them
-    label: str
-
-    @property
-    def overrides(self) -> list[str]:
-        return [f"{key}={value}" for key, value in self.given.items()]
+    overrides: list[str]  # in Hydra's grammar, without Hydra's own keys
+    idle: dict[str, str]
+    composed: DictConfig
+    label: str = ""
 
 
-@contextmanager
-def hydra_session() -> Iterator[None]:
-    with hydra.initialize_config_dir(str(CONF), job_name="dendritic", version_base="1.3"):
-        yield
+@dataclass
+class Request:
+    """One command's overrides, and the Hydra that composes them."""
+
+    hydra: Hydra
+    arguments: Sequence[str]
+    multirun: bool = False
+    config_name: str = "config"
+
+    def __post_init__(self) -> None:
+        rewritten = for_hydra(self.arguments)
+        self.hydra_overrides = [override for override in rewritten if is_hydras(override)]
+        self.typed = [override for override in rewritten if not is_hydras(override)]
+        self.typed_keys = set(map(key_of, self.typed))
+        self._composed: dict[tuple[str, ...], DictConfig] = {}
+        # Hydra asks these last, where a timm name would hide a user's file of the same name.
+        search_path = self.hydra.config_loader.get_search_path()
+        for path in self.compose([]).hydra.searchpath:
+            search_path.prepend("hydra.searchpath", path, SearchPathQuery("dendritic"))
+
+    def compose(self, job_overrides: Sequence[str]) -> DictConfig:
+        given = (*self.hydra_overrides, *job_overrides)
+        if given not in self._composed:
+            try:
+                composed = self.hydra.compose_config(self.config_name, list(given), RunMode.RUN)
+            except MissingConfigException as error:
+                group, _, option = str(error.missing_cfg_file).partition("/")
+                if group not in options.GROUPS:
+                    raise
+                raise settle.unknown_option(group, option, list(error.options or ())) from error
+            _refuse_what_cannot_apply(composed.hydra)
+            self._composed[given] = composed
+        return self._composed[given]
+
+    def product(self, sweep: Sequence[str]) -> list[list[str]]:
+        """Hydra's own expansion of commas, `choice`, `range` and `glob`. The last of a key wins."""
+        last = {key_of(override): override for override in sweep}
+        parsed = OverridesParser.create(self.hydra.config_loader).parse_overrides([*last.values()])
+        found = BasicSweeper.split_arguments([o for o in parsed if not o.is_delete()], None)[0]
+        return [[*job, *(o.input_line for o in parsed if o.is_delete())] for job in found]  # type: ignore[list-item]
+
+    def presets(self) -> Iterator[tuple[list[str], DictConfig]]:
+        """For each `experiment`, the override that chooses it and what it composes to."""
+        for chosen in self.product([o for o in self.typed if key_of(o) == "experiment"]):
+            yield chosen, self.compose(chosen)
+
+    def row_overrides(self, preset: DictConfig) -> list[list[str]]:
+        """Those of each row to run. A preset with no rows has one that is empty."""
+        rows = list(preset.rows)
+        typed = [override for override in self.typed if key_of(override) == "row"]
+        names = rows if preset.row is None else [preset.row]
+        if typed:
+            parsed = OverridesParser.create().parse_overrides(typed)[-1]
+            if isinstance(pattern := parsed.value(), Glob):
+                names = pattern.filter(rows) or [typed[-1].partition("=")[2]]
+            else:
+                names = [job[0].partition("=")[2].strip("'\"") for job in self.product(typed)]
+        for name in names:
+            if name not in rows:
+                hint = choices_hint(name, rows) if rows else "Name its preset with experiment="
+                raise DendriticError(f"row={name} does not exist. {hint}")
+        return [for_hydra([f"row={name}", *_row_words(preset, name)]) for name in names] or [[]]
 
 
-def hydra_overrides(given: Mapping[str, str]) -> list[str]:
-    """`++` lets an unknown key through to the schema, whose message names the choices."""
-    return [
-        f"{key}={resolve_option(key, value)}"
-        if key in GROUPS
-        else f"{'' if key.startswith('hydra') else '++'}{key}={value}"
-        for key, value in given.items()
-    ]
-
-
-def compose(given: Mapping[str, str]) -> DictConfig:
-    try:
-        return hydra.compose("config", hydra_overrides(given), return_hydra_config=True)
-    except HydraException as error:
-        raise DendriticError(str(error.__cause__ or error).split("\n\n")[0]) from error
-
-
-def settings(composed: DictConfig) -> Any:
-    keys = [str(key) for key in composed if key != "hydra"]
-    try:
-        return OmegaConf.to_container(OmegaConf.masked_copy(composed, keys), resolve=True)
-    except OmegaConfBaseException as error:
-        raise DendriticError(str(error)) from error
-
-
-def expand(axes: overrides.Axes, multirun: bool) -> list[JobSpec]:
+def expand(request: Request) -> list[JobSpec]:
     """Every job, after the preset's own sweep and the default seeds are added."""
-    if not multirun and (swept := [key for key, values in axes.items() if len(values) > 1]):
-        raise DendriticError(f"{swept[0]} has several values. Add -m to run a job for each")
-    choices = []
-    for experiment in axes.get("experiment", [None]):  # type: ignore[list-item]
-        chosen = {"experiment": [experiment]} if experiment else {}
-        params = compose({"experiment": experiment}).hydra.sweeper.params if experiment else None
-        preset = overrides.parse([f"{key}={value}" for key, value in (params or {}).items()])
-        seeds = {"seed": DEFAULT_SEEDS} if multirun or preset else {}
-        choices += overrides.combinations(seeds | chosen | preset | axes | chosen)
+    typed = [o for o in request.typed if key_of(o) not in ("experiment", "row")]
+    if not request.multirun and "run" not in request.typed_keys:
+        for override in request.typed:
+            if key_of(override) != "row" and len(request.product([override])) > 1:
+                key = key_of(override)
+                raise DendriticError(f"{key} has several values. Add -m to run a job for each")
 
-    varying = {key for given in choices for key in given if given[key] != choices[0].get(key)}
-    composed: dict[str, DictConfig] = {}
     jobs = []
-    for given in choices:
-        # Composing takes a tenth of a second, so seeds share one composition.
-        unseeded = {key: value for key, value in given.items() if key != "seed"}
-        if str(unseeded) not in composed:
-            composed[str(unseeded)] = compose(unseeded)
-        if "seed" in given:
-            seed = given["seed"]
-            composed[str(unseeded)].seed = int(seed) if seed.lstrip("-").isdecimal() else seed
-        config = validate(settings(composed[str(unseeded)]))
-        words = [given.get("row", config.model.name), config.conv.name, f"seed={config.seed}"]
-        named = {"row" if "row" in given else "model", "conv", "seed"}
-        words += [f"{key}={given[key]}" for key in given if key in varying - named]
-        jobs.append(JobSpec(config, given, " ".join(words)))
-    return jobs
+    for chosen, preset in request.presets():
+        params = for_hydra(f"{k}={v}" for k, v in (preset.hydra.sweeper.params or {}).items())
+        sweeps = request.multirun or params or preset.rows or preset.hydra.mode == RunMode.MULTIRUN
+        has_seed = "run" in request.typed_keys or preset.seed != 0
+        seeds = [_DEFAULT_SEEDS] if sweeps and not has_seed else []
+        for row in request.row_overrides(preset):
+            jobs += request.product([*seeds, *chosen, *params, *row, *typed])
+    if not jobs:
+        raise DendriticError("the sweep has no job: a range() or glob() in it is empty")
+    # The seed changes slowest, so a sweep cut short still has whole comparisons.
+    order = list(dict.fromkeys(_value(job, "seed") for job in jobs))
+    jobs.sort(key=lambda job: order.index(_value(job, "seed")))
+
+    specs = [job_spec(request, job) for job in jobs]
+    refuse_idle_keys(request.typed_keys, [spec.idle for spec in specs])
+    _refuse_unknown_keys(specs)
+    _label(specs)
+    return specs
 
 
-def validate(values: Any) -> Config:
-    try:
-        config = Config.model_validate(values)
-    except ValidationError as error:
-        raise DendriticError("\n".join(map(_describe, error.errors()))) from error
-    model = config.model
-    if model.source != "custom" and not names.exists(model.source, str(model.arch)):
-        raise DendriticError(f"model.arch={model.arch} is not a network that {model.source} has")
-    is_detector = model.source == "ultralytics" and not str(model.arch).endswith("-cls")
-    if is_detector != (model.task == "detection"):
-        raise DendriticError(
-            f"model={model.name} cannot do {model.task}. Detectors are yolo11n, yolov8n, yolov5n "
-            "and their other sizes; every other model is a classifier"
-        )
-    model_recipe(model), conv_recipe(config.conv)  # both fail if the user's own file is missing
-    return config
+def job_spec(request: Request, job: list[str]) -> JobSpec:
+    seed = _value(job, "seed")
+    # Composing takes a tenth of a second, so seeds share one composition.
+    shares = seed is not None and seed.isdecimal()
+    composed = request.compose([o for o in job if key_of(o) != "seed"] if shares else job)
+    if shares:
+        composed.seed = int(str(seed))
+    return spec_of(composed, composed.hydra, job)
 
 
-def _describe(problem: Any) -> str:
-    *parents, last = problem["loc"] or [""]
-    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
-    if problem["type"] == "value_error":
-        return str(problem["ctx"]["error"])
-    if problem["type"] != "extra_forbidden":
-        return f"{key}={problem['input']!r}: {problem['msg']}"
-    section: Any = Config
-    for parent in parents:
-        section = section.model_fields[parent].annotation
-    known = [".".join([*parents, name]) for name in section.model_fields]
-    if not parents:
-        homes = [
-            f"{name}.{last}"
-            for name, field in Config.model_fields.items()
-            if last in getattr(field.annotation, "model_fields", ())
+def spec_of(composed: DictConfig, hydra: Any, job: list[str]) -> JobSpec:
+    nodes = {str(key): composed[key] for key in composed if key not in ("hydra", "rows", "row")}
+    values: Settings = {
+        key: OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
+        for key, node in nodes.items()
+    }
+    _as_own_files(values, hydra.runtime, set(map(key_of, job)))
+    if values.get("run"):
+        values = settings_of_a_run(values, set(map(key_of, job)))
+    config, idle = settle.settle(values)
+    return JobSpec(config, job, idle, composed)
+
+
+def _as_own_files(values: Settings, runtime: Any, given: Collection[str]) -> None:
+    """An option from `--config-dir` or `hydra.searchpath` is read as FILE.yaml is."""
+    folders = [Path(s.path) for s in runtime.config_sources if s.schema == "file"]
+    for group in ("model", "conv", "noise"):
+        choice = runtime.choices.get(group)
+        if choice is None or choice in options.shipped(group) or choice.startswith(options.FILE):
+            continue
+        for file in (folder / group / f"{choice}.yaml" for folder in folders):
+            if file.is_file():
+                own = {k: v for k, v in values[group].items() if v is not None}
+                changes = own_section(group, own, file).items()
+                values[group] |= {k: v for k, v in changes if f"{group}.{k}" not in given}
+                break
+
+
+def _value(job: Sequence[str], key: str) -> str | None:
+    return next((o.partition("=")[2] for o in job if key_of(o) == key), None)
+
+
+def refuse_idle_keys(typed: Collection[str], idle: Sequence[dict[str, str]]) -> None:
+    """A key must matter to at least one job, so an α sweep can still have one baseline."""
+    for key in sorted(typed):
+        reasons = [
+            next((job[k] for k in job if f"{key}.".startswith(f"{k}.")), None) for job in idle
         ]
-        if homes:
-            return f"unknown key {key}. Did you mean {' or '.join(homes)}?"
-        known.append("experiment")
-    return f"unknown key {key}. {choices_hint(key, known)}"
+        if all(reasons):
+            if key not in settle.all_keys() and not any(
+                key.startswith(f"{k}.") for k in settle.all_keys()
+            ):
+                raise settle.unknown_key(key)
+            raise DendriticError(f"{key} would have no effect: {reasons[0]}")
+
+
+def _refuse_unknown_keys(specs: list[JobSpec]) -> None:
+    """A file's key may be idle too, but it must be some layer's or suite's."""
+    known = set(settle.all_keys())
+    for spec in specs:
+        for group in ("conv", "noise"):
+            known |= {f"{group}.{key}" for key in type(getattr(spec.config, group)).model_fields}
+    if unknown := sorted({key for spec in specs for key in spec.idle} - known):
+        raise settle.unknown_key(unknown[0])
+
+
+def _refuse_what_cannot_apply(hydra: DictConfig) -> None:
+    raw: Any = OmegaConf.to_container(hydra, resolve=False)
+    for key, (usual, advice) in _NOT_APPLICABLE.items():
+        section, name = key.split(".")
+        if raw[section].get(name, usual) != usual:
+            raise DendriticError(f"hydra.{key} cannot be changed. {advice}")
+
+
+def _label(specs: list[JobSpec]) -> None:
+    given = [{key_of(o): overrides.readable(o) for o in spec.overrides} for spec in specs]
+    varying = {key for job in given for key in job if job[key] != given[0].get(key)}
+    for spec, job in zip(specs, given, strict=True):
+        config, row = spec.config, _value(spec.overrides, "row")
+        first = row or (Path(config.run).name if config.run else config.model.name)
+        # What a row sets is said by its name.
+        own = set(map(key_of, _row_words(spec.composed, row)))
+        named = {"row" if row else "model", "conv", "seed", "run", *own}
+        words = [first, config.conv.name, f"seed={config.seed}"]
+        spec.label = " ".join([*words, *(job[key] for key in job if key in varying - named)])
+
+
+def _row_words(composed: DictConfig, row: str | None) -> Sequence[str]:
+    """A row is a line of overrides, or a list of them."""
+    words = OmegaConf.to_container(composed.rows)[row] if row else None  # type: ignore[index,call-overload]
+    return shlex.split(words) if isinstance(words, str) else words or []

@@ -4,7 +4,7 @@ import errno
 import logging
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 
 from dendritic.errors import DendriticError
@@ -56,14 +56,32 @@ def explain(error: BaseException) -> str | None:
     return None
 
 
-class _AboveProgressBars(logging.Handler):
+class _Console(logging.Handler):
+    """Writes above the progress bars, and says each `ONCE` message once."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.INFO)
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        tqdm.write(self.format(record), file=sys.stderr)
+        text = self.format(record)
+        if getattr(record, "once", False):
+            if text in self._said:
+                return
+            self._said.add(text)
+        tqdm.write(text, file=sys.stderr)
 
 
-def show_log() -> None:
-    logger = logging.getLogger("dendritic")
-    logger.handlers, logger.propagate = [_AboveProgressBars()], False
-    logger.setLevel(logging.INFO)
+def show_log(name: str = "dendritic") -> None:
+    logger = logging.getLogger(name)
+    logger.handlers, logger.propagate = [_Console()], False
+    logger.setLevel(logging.DEBUG)  # a job's log file takes what the console leaves out
+
+
+def show_log_of(targets: Iterable[str]) -> None:
+    """What a user's callbacks or sweeper log. Each target is a class's dotted name."""
+    for target in targets:
+        package = target.rsplit(".", 2)[0]
+        show_log(target.rpartition(".")[0] if package.startswith("hydra.") else package)

@@ -1,6 +1,7 @@
 """`make dashboard`, `make upload` and `dendritic-wandb`."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,7 +19,11 @@ def main(argv: Sequence[str]) -> int:
     )
     parser.add_argument("action", choices=["upload", "dashboard"])
     parser.add_argument("folder", metavar="DIR", nargs="?", default="runs", help="default: runs")
-    parser.add_argument("--project", default="dendritic", help="default: dendritic")
+    parser.add_argument(
+        "--project",
+        default=os.environ.get("WANDB_PROJECT") or "dendritic",
+        help="default: %(default)s",
+    )
     parser.add_argument("--entity", help="default: your W&B account's")
     arguments = parser.parse_intermixed_args(argv)
     import wandb

@@ -1,61 +1,84 @@
 """`--plan`: where each run of a sweep stands, and how long the rest will take here."""
 
+import logging
 import time
+from collections import Counter
 from itertools import islice
 
 import numpy as np
 from tabulate import tabulate
 from tqdm import tqdm
 
-from dendritic.cli.compose import JobSpec
-from dendritic.files import digest
-from dendritic.job import Job
+from dendritic.cli.sweep import Outcome
+from dendritic.errors import ONCE, DendriticError
+from dendritic.job.finding import Job
+from dendritic.job.pipeline import assemble, describe_work
+from dendritic.runs.identity import run_hash
 from dendritic.training.hardware import claim_device
 from dendritic.training.loop import epoch_steps, run_epoch
 from dendritic.training.stepper import Stepper
 
+log = logging.getLogger(__name__)
 _WARM_UP, _TIMED = 2, 4
+_STATES = ("done", "partial", "failed", "outdated", "to do")
 
 
-def show_plan(specs: list[JobSpec]) -> int:
-    paces: dict[str, tuple[float, float]] = {}
+def show_plan(outcomes: list[Outcome]) -> int:
     # Jobs that share a run train once, and are scored under the conditions of them all.
-    runs: dict[str, tuple[str, Job]] = {}
-    for spec in specs:
-        job = Job.find(spec.config, spec.overrides)
-        first = runs.setdefault(digest(job.recipe), (spec.label, job))[1]
-        first.conditions = list({c.key: c for c in (*first.conditions, *job.conditions)}.values())
+    runs: dict[str, list[Outcome]] = {}
+    for outcome in outcomes:
+        if outcome.job is None:
+            raise DendriticError(outcome.error)
+        log.info("%s", outcome.job.what_was_read(), extra=ONCE)
+        runs.setdefault(run_hash(outcome.job.recipe), []).append(outcome)
+
+    paces: dict[str, tuple[float, float]] = {}
     rows, total = [], 0.0
-    for label, job in tqdm(runs.values(), "timing", leave=False, disable=None):
-        status, epochs = job.run.status, job.config.train.epochs
-        done = epochs if status == "trained" else min(len(job.run.history()), epochs - 1)
-        seconds = 0.0
-        if status != "diverged" and not job.is_done():
-            kind = digest(job.recipe | {"seed": None})
+    for sharing in tqdm(runs.values(), "timing", leave=False, disable=None):
+        jobs = [outcome.job for outcome in sharing if outcome.job]
+        job, state = jobs[0], _state(sharing)
+        epochs, seconds = job.config.train.epochs, 0.0
+        done = epochs if job.run.status == "trained" else min(len(job.run.history()), epochs - 1)
+        if any(outcome.status == "pending" for outcome in sharing):
+            kind = run_hash(job.recipe | {"seed": None})
             epoch, condition = paces[kind] = paces.get(kind) or _time_a_few_steps(job)
-            seconds = epoch * (epochs - done) + condition * len(job.unscored())
+            unscored = {condition.key for each in jobs for condition in each.unscored()}
+            seconds = epoch * (epochs - done) + condition * len(unscored)
         total += seconds
-        state = {"new": "to do", "diverged": "failed", "failed": "failed"}.get(status, "partial")
-        state = "done" if status == "trained" and not seconds else state
-        rows.append((label, state, f"{done}/{epochs}", tqdm.format_interval(seconds)))
+        rows.append(
+            (sharing[0].spec.label, state, f"{done}/{epochs}", tqdm.format_interval(seconds))
+        )
     print(tabulate(rows, ("job", "status", "epochs", "time left"), disable_numparse=True))
-    counts = [f"{sum(r[1] == s for r in rows)} {s}" for s in ("done", "partial", "failed", "to do")]
-    print(f"\n{', '.join(counts)}. About {tqdm.format_interval(total)} left on this machine.")
+    counts = Counter(state for _, state, _, _ in rows)
+    shown = ", ".join(f"{counts[s]} {s}" for s in _STATES if counts[s] or s != "outdated")
+    print(f"\n{shown}. About {tqdm.format_interval(total)} left on this machine.")
     return 0
+
+
+def _state(sharing: list[Outcome]) -> str:
+    first = sharing[0]
+    if first.error:
+        return first.status
+    if all(outcome.status == "skipped" for outcome in sharing):
+        return "done"
+    return {"new": "to do", "failed": "failed"}.get(
+        (first.job and first.job.run.status) or "", "partial"
+    )
 
 
 def _time_a_few_steps(job: Job) -> tuple[float, float]:
     """Seconds for an epoch and for scoring one condition."""
     config, train = job.config, job.dataset.splits["train"]
     few = train.subset(np.arange((_WARM_UP + _TIMED) * config.train.batch_size) % len(train))
-    sample = job.scored.subset(np.arange(min(len(job.scored), 2 * config.train.batch_size)))
+    sample = job.scored.split.subset(
+        np.arange(min(len(job.scored.split), 2 * config.train.batch_size))
+    )
     with claim_device(config.device) as device:
-        model, task, _ = job.assemble(device, trained=False)
+        log.info("%s", describe_work(job, device), extra=ONCE)
+        model, task, _ = assemble(job, device, trained=False)
         stepper = Stepper(model, task, job.recipe["train"]["precision"])
-        times = []
-        for _, _, tally in islice(
-            run_epoch(stepper, task.feed(few), len(few), 0), _WARM_UP + _TIMED
-        ):
+        times, steps = [], run_epoch(stepper, task.feed(few), len(few), 0)
+        for _, _, tally in islice(steps, _WARM_UP + _TIMED):
             tally.tolist()  # waits for the device
             times.append(time.perf_counter())
         step = float(np.median(np.diff(times[_WARM_UP - 1 :])))
@@ -64,4 +87,4 @@ def _time_a_few_steps(job: Job) -> tuple[float, float]:
             start = time.perf_counter()
             task.predict(model.eval(), images)
         image = (time.perf_counter() - start) / len(sample)
-    return step * len(epoch_steps(config, len(train), 0)), image * len(job.scored)
+    return step * len(epoch_steps(config, len(train), 0)), image * len(job.scored.split)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from dendritic.runs.folder import Epoch
+from dendritic.runs.format import Epoch
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +15,7 @@ class JobProgress:
     """`earlier` holds how long this sweep's finished jobs took, in seconds."""
 
     def __init__(self, label: str, jobs_left: int = 0, earlier: list[float] | None = None) -> None:
-        self._label, self._jobs_left, self._earlier = label, jobs_left, earlier or []
+        self.label, self._jobs_left, self._earlier = label, jobs_left, earlier or []
         self._stage, self._started, self._first, self._time_left = "", 0.0, 0, ""
         self._bar: Any = None
 
@@ -25,7 +25,7 @@ class JobProgress:
             self._stage, self._started, self._first = stage, time.perf_counter(), done
             layout = "{desc} {percentage:3.0f}% |{bar}| {elapsed}{postfix}"
             self._bar = tqdm(
-                desc=f"{self._label}: {stage}",
+                desc=f"{self.label}: {stage}",
                 total=total,
                 bar_format=layout,
                 leave=False,
@@ -44,16 +44,12 @@ class JobProgress:
         self._bar.update(done - self._bar.n)
 
     def epoch_done(self, entry: Epoch, epochs: int) -> None:
-        if self._bar.disable:  # a log file gets a line for each epoch
-            loss = "not finite" if entry.loss is None else f"{entry.loss:.4f}"
-            log.info(
-                "%s: epoch %d/%d, loss %s, %s",
-                self._label,
-                entry.epoch,
-                epochs,
-                loss,
-                self._time_left,
-            )
+        loss = "not finite" if entry.loss is None else f"{entry.loss:.4f}"
+        words = [f"{self.label}: epoch {entry.epoch}/{epochs}", f"loss {loss}", self._time_left]
+        # A terminal has the bar. A log file gets a line for each epoch.
+        log.log(
+            logging.INFO if self._bar.disable else logging.DEBUG, ", ".join(filter(None, words))
+        )
 
     def close(self) -> None:
         if self._bar is not None:

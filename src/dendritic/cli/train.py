@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-import yaml
-
-from dendritic.cli import compose, overrides
+from dendritic.cli.app import run_app
 from dendritic.cli.arguments import make_parser
+from dendritic.cli.compose import JobSpec, Request
 from dendritic.cli.console import command
+from dendritic.cli.sweep import run_sweep, show_outcomes, survey
 from dendritic.errors import DendriticError
 
 EXAMPLES = (
@@ -16,30 +16,19 @@ EXAMPLES = (
 )
 
 
-def print_configs(specs: list[compose.JobSpec]) -> int:
-    print(yaml.safe_dump_all([s.config.model_dump() for s in specs], sort_keys=False), end="")
-    return 0
-
-
 @command
 def main(argv: Sequence[str]) -> int:
     description = "Train, then score under each noise. Skips what is done and resumes what is not."
     parser = make_parser("dendritic-train", description, EXAMPLES)
-    parser.add_argument(
-        "--plan", action="store_true", help="list the runs and estimate the time left"
-    )
-    arguments = parser.parse_intermixed_args(argv)
-    with compose.hydra_session():
-        specs = compose.expand(overrides.parse(arguments.overrides), arguments.multirun)
+    parser.add_argument("--plan", action="store_true", help="list the runs and the time left")
+
+    def train(request: Request, specs: list[JobSpec], typed: str) -> int:
         if any(spec.config.run or spec.config.eval.draw for spec in specs):
             raise DendriticError("run= and eval.draw are for eval.py (dendritic-eval)")
-        if arguments.cfg:
-            return print_configs(specs)
-        # Imported late, so that a mistake in the config is reported before torch has loaded.
-        if arguments.plan:
-            from dendritic.cli.plan import show_plan
+        if parser.parse_intermixed_args(argv).plan:
+            from dendritic.cli.plan import show_plan  # late, since it imports torch
 
-            return show_plan(specs)
-        from dendritic.cli.sweep import run_sweep
+            return show_plan(survey(request, specs, may_train=True))
+        return show_outcomes(run_sweep(request, specs, True, typed))
 
-        return run_sweep(specs, score_only=False)
+    return run_app(parser, argv, True, train)

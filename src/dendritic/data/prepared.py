@@ -36,7 +36,7 @@ class PreparedImages:
         self.stored_shapes = np.where(shrinks[:, None], shapes, split.sizes)
         self.offsets = np.concatenate([[0], (3 * self.stored_shapes.prod(1) + _CRC_BYTES).cumsum()])
         self.is_source = split.in_memory and treatment == Treatment() and not shrinks.any()
-        self.name = digest(treatment)
+        self.name = treatment.key
         self.file: Path | None = None
 
     def __len__(self) -> int:

@@ -5,7 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dendritic.errors import DendriticError
+from dendritic.files import digest
 from dendritic.noise import NOISES, Range, corrupt, image_generator
+from dendritic.suites import Suite
+from dendritic.suites.paper import PAPER_NOISES
 
 
 class Treatment(NamedTuple):
@@ -15,11 +19,21 @@ class Treatment(NamedTuple):
     ranges: tuple[Range, ...] = ()
     seed: int = 0
     denoiser: str | None = None
+    suite: Suite = PAPER_NOISES
+
+    @property
+    def key(self) -> str:
+        return digest([*self[:-1], self.suite.identity(), self.suite.revision])
 
     def __call__(self, image: np.ndarray, index: int) -> np.ndarray:
-        if self.ranges:
+        if self.noise != "clean":
             rng = image_generator(self.noise, self.seed, index)
-            image = corrupt(image, self.noise, self.ranges, rng)
+            noisy = np.asarray(self.suite.corrupt(image.copy(), self.noise, self.ranges, rng))
+            if (noisy.dtype, noisy.shape) != (image.dtype, image.shape):
+                raise DendriticError(
+                    f"{self.noise} must give uint8 {image.shape}, not {noisy.dtype} {noisy.shape}"
+                )
+            image = noisy
         return denoise(image, self.denoiser) if self.denoiser else image
 
 

@@ -18,36 +18,48 @@ def log_probabilities(logits: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(logits).all(1, keepdims=True), result, np.nan)
 
 
-def classification_scores(logits: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+def classification_scores(
+    logits: np.ndarray, labels: np.ndarray, confusion: bool = True
+) -> dict[str, Any]:
     """Scores in [0, 1]. An image whose output is not finite counts as wrong.
 
     With two classes, precision, recall, F1 and AUROC are those of the second. With more they are
-    averaged over the classes that occur. `confusion` has a row for each true class.
+    averaged over the classes. A metric with no cases is None, and stays out of an average; a class
+    that has images but is never predicted has a precision of 0. `confusion` has a row for each true
+    class, and `actual`, `claimed` and `hits` count each class's images.
     """
     classes, predicted = logits.shape[1], predicted_classes(logits)
     finite = predicted >= 0
-    pairs = labels[finite] * classes + predicted[finite]
-    confusion = np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
-    hits, claimed = confusion.diagonal(), confusion.sum(0)
-    actual = np.bincount(labels, minlength=classes)
-    averaged = np.array([1]) if classes == 2 else np.flatnonzero(actual + claimed)
+    actual, claimed, hits = (
+        np.bincount(chosen, minlength=classes)
+        for chosen in (labels, predicted[finite], labels[predicted == labels])
+    )
+    averaged = np.array([1]) if classes == 2 else np.arange(classes)
 
-    def average(numerator: np.ndarray, denominator: np.ndarray) -> float:
-        return float((numerator / np.maximum(denominator, 1))[averaged].mean())
+    def average(numerator: np.ndarray, denominator: np.ndarray, cases: np.ndarray) -> float | None:
+        defined = averaged[cases[averaged] > 0]
+        ratios = numerator[defined] / np.maximum(denominator[defined], 1)
+        return float(ratios.mean()) if len(ratios) else None
 
     log_p = log_probabilities(logits)
     areas = [_auroc(log_p[:, c], labels == c) for c in averaged if 0 < actual[c] < len(labels)]
     winners = (logits == logits.max(1, keepdims=True)).sum(1)
-    return {
+    scores = {
         "accuracy": float(hits.sum() / len(labels)),
-        "precision": average(hits, claimed),
-        "recall": average(hits, actual),
-        "f1": average(2 * hits, actual + claimed),
+        "precision": average(hits, claimed, actual + claimed),
+        "recall": average(hits, actual, actual),
+        "f1": average(2 * hits, actual + claimed, actual + claimed),
         "auroc": float(np.mean(areas)) if areas else None,
-        "confusion": confusion.tolist(),
+        "actual": actual.tolist(),
+        "claimed": claimed.tolist(),
+        "hits": hits.tolist(),
         "ties": int((finite & (winners > 1)).sum()),
         "nonfinite": int((~finite).sum()),
     }
+    if confusion:
+        pairs = np.bincount(labels[finite] * classes + predicted[finite], minlength=classes**2)
+        scores["confusion"] = pairs.reshape(classes, classes).tolist()
+    return scores
 
 
 def _auroc(scores: np.ndarray, positive: np.ndarray) -> float:

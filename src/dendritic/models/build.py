@@ -1,58 +1,68 @@
 """From a config to a network. For one seed, every conv arm starts from the same weights."""
 
+import random
 from collections import OrderedDict
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
+from dendritic import own_code
 from dendritic.config import Config, ModelConfig
 from dendritic.errors import DendriticError
-from dendritic.files import file_digest
-from dendritic.models import custom, names
-from dendritic.models.weights import load_weights
-from dendritic.nn import DendriticHead, convert, shunt
-from dendritic.nn.swap import select_convolutions
+from dendritic.models import names
+from dendritic.models.weights import check_crc, load_weights
+from dendritic.nn import DendriticHead
 
 Normalisation = tuple[list[float], list[float]]
 
 
 def build_model(
-    config: Config, classes: int, initialise: bool = True
+    config: Config, classes: int, trained_layers: list[str] | None = None
 ) -> tuple[nn.Module, list[str]]:
-    """The network and the names of its swapped layers. `initialise` loads any initial weights."""
-    settings, conv = config.model, config.conv
-    with torch.random.fork_rng(devices=[]):
-        custom.prepare(config)
-        torch.default_generator.manual_seed(config.seed)
-        if settings.source == "timm":
-            model = _timm_classifier(settings, classes, config.data.image_size, initialise)
-        elif settings.source == "torchvision":
-            model = _small_vgg(str(settings.arch), classes)
-        elif settings.source == "ultralytics":
-            from dendritic.models import yolo
+    """The network and the names of its swapped layers.
 
-            model = yolo.build(str(settings.arch), classes)
-        else:
-            model = custom.build_model(settings, classes)
+    With `trained_layers` it is rebuilt for a run's own weights: those layers are swapped, and no
+    initial weights are loaded.
+    """
+    settings, arm, initialise = config.model, config.conv, trained_layers is None
+    with torch.random.fork_rng(devices=[]):
+        _seed(config)
+        model = _network(config, classes, initialise)
         if initialise and settings.weights and not settings.pretrained:
             load_weights(model, Path(settings.weights))
-        if conv.kind == "conv":
-            return model, []
         try:
-            layers = select_convolutions(model, conv.layers, conv.skip)
-            if conv.kind == "ddc":
-                convert(model, conv.alpha, conv.layers, window_sum=conv.window_sum, skip=conv.skip)
-            elif conv.kind == "shunt":
-                shunt(model, conv.beta, conv.layers, skip=conv.skip)
-            else:
-                custom.replace_convolutions(model, layers, conv)
+            layers = arm.select(model) if trained_layers is None else trained_layers
+            arm.apply(model, layers)
         except ValueError as error:
-            raise DendriticError(f"conv={conv.name} on model={settings.name}: {error}") from error
-    return model, list(layers)
+            raise DendriticError(f"conv={arm.name} on model={settings.name}: {error}") from error
+    return model, layers
+
+
+def _seed(config: Config) -> None:
+    """The user's files are imported first, since they may well seed at import themselves."""
+    for target in config.own_code.values():
+        own_code.load(target)
+        random.seed(config.seed)
+        np.random.seed(config.seed)
+    torch.default_generator.manual_seed(config.seed)
+
+
+def _network(config: Config, classes: int, initialise: bool) -> nn.Module:
+    settings = config.model
+    if settings.source == "timm":
+        return _timm_classifier(settings, classes, config.data.image_size, initialise)
+    if settings.source == "torchvision":
+        return _small_vgg(str(settings.arch), classes)
+    if settings.source == "ultralytics":
+        from dendritic.models import yolo
+
+        return yolo.build(str(settings.arch), classes)
+    return own_code.load(str(settings.target))(num_classes=classes, **settings.args)
 
 
 def normalisation(config: Config) -> Normalisation:
@@ -64,16 +74,8 @@ def normalisation(config: Config) -> Normalisation:
     return list(settings.mean), list(settings.std)
 
 
-def initial_weights_digest(settings: ModelConfig) -> str | None:
-    if settings.weights:
-        if not Path(settings.weights).is_file():
-            raise DendriticError(f"model.weights={settings.weights} is not a file")
-        return file_digest(Path(settings.weights))
-    return _hub_digest(str(settings.arch)) if settings.pretrained else None
-
-
 @lru_cache
-def _hub_digest(arch: str) -> str:
+def hub_digest(arch: str) -> str:
     total = sha256()
     for tensor in _create(arch, pretrained=True, num_classes=0).state_dict().values():
         total.update(tensor.numpy().tobytes())
@@ -100,6 +102,7 @@ def _timm_classifier(settings: ModelConfig, classes: int, size: int, initialise:
     arch = str(settings.arch)
     options: dict[str, Any] = {"pretrained": settings.pretrained and initialise}
     if options["pretrained"] and settings.weights:
+        check_crc(Path(settings.weights))
         options["pretrained_cfg_overlay"] = {"file": settings.weights}
     if getattr(get_pretrained_cfg(arch.partition(".")[0]), "fixed_input_size", False):
         options["img_size"] = size

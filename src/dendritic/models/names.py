@@ -21,3 +21,7 @@ def exists(source: str, arch: str) -> bool:
     if source == "timm":
         return arch.partition(".")[0] in timm_names()
     return bool({"ultralytics": YOLO, "torchvision": VGG}[source].fullmatch(arch))
+
+
+def is_detector(source: str, arch: str) -> bool:
+    return source == "ultralytics" and not arch.endswith("-cls")

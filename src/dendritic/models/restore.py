@@ -1,55 +1,81 @@
-"""A trained run's config, for rebuilding its network. Code never comes from the run folder."""
+"""A trained run's settings, for rebuilding its network. Code never comes from the run folder."""
 
-from pathlib import Path
-from typing import Any
-
-import yaml
-from omegaconf import OmegaConf
 from pydantic import ValidationError
 
+from dendritic import own_code
+from dendritic.conf_files import Settings, base_settings
 from dendritic.config import Config
 from dendritic.errors import DendriticError
 from dendritic.models import names
-from dendritic.runs.folder import Manifest
-from dendritic.runs.identity import conv_recipe, model_recipe
+from dendritic.runs.folder import Run
+from dendritic.runs.format import Manifest
+from dendritic.runs.identity import known_code, model_recipe
 
 
-def read_own_file(group: str, path: Path) -> dict[str, Any]:
-    """A user's YAML file for the `model` or `conv` group. Its `target` is relative to it."""
-    path = path.expanduser()
-    try:
-        node = OmegaConf.to_container(OmegaConf.create(path.read_text(encoding="utf-8-sig")))
-    except (yaml.YAMLError, ValueError) as error:
-        raise DendriticError(f"{path} is not valid UTF-8 YAML: {error}") from error
-    if not isinstance(node, dict) or not node:
-        raise DendriticError(f"{path} must hold keys such as `target: net.py:Net`")
-    section = {str(key): node[key] for key in node} | {"name": str(node.get("name", path.stem))}
-    if isinstance(section.get("target"), str):
-        section |= {"target": str(path.parent / section["target"])}
-        section |= {"source": "custom"} if group == "model" else {"kind": "custom"}
-    return section
+def recorded_settings(manifest: Manifest) -> Settings:
+    """Today's keys, with the run's value for each one that it has. The recipe has the last word."""
+    settings = _overlaid(_overlaid(base_settings(), manifest.config), manifest.recipe)
+    recorded = {k: v for k, v in manifest.config.get("conv", {}).items() if k in ("kind", "target")}
+    layer = {k: v for k, v in manifest.recipe["conv"].items() if k not in ("code", "class")}
+    if "code" in manifest.recipe["conv"]:
+        layer |= recorded
+    settings["conv"], settings["noise"] = layer, {"kind": "paper"}
+    for group, name in manifest.names.items():
+        settings[group]["name"] = name
+    settings["model"]["task"], settings["data"]["format"] = manifest.task, manifest.data.format
+    return settings
 
 
-def restored_config(manifest: Manifest, own: dict[str, dict[str, Any]]) -> Config:
+def _overlaid(base: Settings, recorded: Settings) -> Settings:
+    def value(key: str) -> object:
+        if key not in recorded:
+            return base[key]
+        is_section = isinstance(base[key], dict) and base[key]
+        return _overlaid(base[key], recorded[key]) if is_section else recorded[key]
+
+    return {key: value(key) for key in base}
+
+
+def restored_config(run: Run, own: dict[str, Settings]) -> Config:
     """`own` holds the caller's `model` and `conv` sections, which a run with own code needs."""
+    manifest = run.manifest()
     if manifest.status != "trained":
         raise DendriticError(f"run {manifest.hash} is not trained: its status is {manifest.status}")
+    settings = recorded_settings(manifest)
+    for group in ("model", "conv"):
+        given = own.get(group, {})
+        if names_code(settings[group]) or "code" in manifest.recipe[group]:
+            settings[group].pop("target", None)
+            if not names_code(given):
+                raise DendriticError(
+                    f"this run used its owner's own {group}, and a run folder is never trusted to "
+                    f"name code. Give the YAML file as {group}=FILE.yaml"
+                )
+        settings[group] |= given
     try:
-        saved = Config.model_validate(manifest.config)
-        sections = {group: manifest.config[group] | own[group] for group in own}
-        config = Config.model_validate(manifest.config | sections)
+        config = Config.model_validate(settings)
     except ValidationError as error:
         raise DendriticError(f"the config of run {manifest.hash} is not valid: {error}") from error
-    for group, custom in (("model", saved.model.source), ("conv", saved.conv.kind)):
-        if custom == "custom" and not own.get(group, {}).get("target"):
-            raise DendriticError(
-                f"this run used its owner's own {group}, and a run folder is never trusted to name "
-                f"code. Give the YAML file as {group}=FILE.yaml"
-            )
+    _check_it_is_the_runs(config, run)
+    return config
+
+
+def names_code(section: Settings) -> bool:
+    return bool(section.get("target")) or own_code.is_own(str(section.get("kind")))
+
+
+def _check_it_is_the_runs(config: Config, run: Run) -> None:
     model = config.model
     if model.source != "custom" and not names.exists(model.source, str(model.arch)):
         raise DendriticError(f"{model.source} has no network called {model.arch}")
-    for group, recipe in (("model", model_recipe(model)), ("conv", conv_recipe(config.conv))):
-        if changed := [k for k, v in recipe.items() if manifest.recipe.get(group, {}).get(k) != v]:
-            raise DendriticError(f"this {group} is not the run's: its {', '.join(changed)} differs")
-    return config
+    recipes = {"model": model_recipe(model), "conv": config.conv.identity()}
+    for group, target in config.own_code.items():
+        recipes[group]["code"] = known_code(group, target, [run])
+    for group, recipe in recipes.items():
+        recorded = run.manifest().recipe[group]
+        if changed := [key for key, value in recipe.items() if recorded.get(key) != value]:
+            saved = run.folder / "code" / group
+            hint = f". Its text then is in {saved}" if "code" in changed and saved.exists() else ""
+            raise DendriticError(
+                f"this {group} is not the run's: its {', '.join(changed)} differs{hint}"
+            )

@@ -1,6 +1,7 @@
 """Reading and writing tensors. Nothing read here can run code."""
 
 import io
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,24 @@ def save_tensors(path: Path, value: Any) -> None:
     write_bytes(path, buffer.getbuffer())
 
 
+def check_crc(path: Path) -> None:
+    """torch saves a zip file with a CRC for each tensor, and never checks them as it loads."""
+    if not zipfile.is_zipfile(path):
+        return
+    try:
+        with zipfile.ZipFile(path) as archive:
+            has_crcs = any(member.CRC for member in archive.infolist())
+            faulty = has_crcs and archive.testzip()
+    except (zipfile.BadZipFile, EOFError, OSError, RuntimeError, ValueError):
+        faulty = "its index"
+    if faulty:
+        raise DendriticError(f"{path} is damaged: {faulty} fails its CRC")
+
+
 def load_tensors(path: Path) -> Any:
     if not path.is_file():
         raise DendriticError(f"{path} is missing")
+    check_crc(path)
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged file fails in the zip reader or anywhere in unpickling

@@ -1,6 +1,6 @@
 """Turn the convolutions of an existing model into dendritic ones."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import Any, Literal, TypeVar
@@ -34,7 +34,7 @@ def convert(
     """
     check_gate(alpha, window_sum)
     chosen = select_convolutions(model, layers, skip)
-    _swap(model, chosen, DendriticConv2d, alpha=float(alpha), window_sum=window_sum)
+    swap(model, chosen, DendriticConv2d, alpha=float(alpha), window_sum=window_sum)
     return model
 
 
@@ -43,13 +43,14 @@ def shunt(
 ) -> Model:
     """Like `convert`, for `ShuntingConv2d`. By default only the first convolution changes."""
     check_beta(beta)
-    _swap(model, select_convolutions(model, layers, skip), ShuntingConv2d, beta=float(beta))
+    swap(model, select_convolutions(model, layers, skip), ShuntingConv2d, beta=float(beta))
     return model
 
 
-def _swap(model: nn.Module, chosen: dict[str, nn.Conv2d], kind: Any, **settings: Any) -> None:
-    for name, layer in chosen.items():
-        _check_convertible(name, layer, kind, settings)
+def swap(model: nn.Module, chosen: Collection[str], kind: Any, **settings: Any) -> None:
+    """Make the named layers a `kind` of gated convolution: all of them, or none and an error."""
+    for name in chosen:
+        _check_convertible(name, model.get_submodule(name), kind, settings)
     install_gates(model, dict.fromkeys(chosen, (kind, settings)))
 
 
@@ -87,7 +88,7 @@ def _skipped(model: nn.Module, patterns: Sequence[str]) -> set[nn.Module]:
     return skipped  # type: ignore[return-value]
 
 
-def _check_convertible(name: str, layer: nn.Conv2d, kind: type, settings: Iterable[str]) -> None:
+def _check_convertible(name: str, layer: nn.Module, kind: type, settings: Iterable[str]) -> None:
     taken = [key for key in settings if hasattr(layer, key) and not isinstance(layer, kind)]
     if isinstance(layer, LazyModuleMixin):
         problem = "is lazy; run the model once first"

@@ -1,71 +1,83 @@
 """The sentences that say what data and protocol a table is made of."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from dendritic.report.records import DEMO_FORMATS, Board, Row
+from dendritic.config import FORMATS
+from dendritic.errors import counted
+from dendritic.report.boards import Board, Row
+from dendritic.report.study import Study
 
-_PAPER_PROTOCOLS = {
-    "cifar10": {"epochs": 200, "batch_size": 64, "optimizer": "sgd", "lr": 0.001, "image_size": 32},
-    "voc2007": {
-        "epochs": 300,
-        "batch_size": 16,
-        "optimizer": "adam",
-        "lr": 0.001,
-        "image_size": 640,
-    },
-    "retinopathy": {
-        "epochs": 100,
-        "batch_size": 32,
-        "optimizer": "adam",
-        "lr": 0.001,
-        "image_size": 512,
-    },
-}
+
+def is_demo(board: Board) -> bool:
+    return board.data.format in FORMATS and FORMATS[board.data.format].source == "demo"
 
 
 def describe_data(board: Board) -> str:
-    counts = board.data.images
-    scored = counts.get(board.split, sum(counts.values()))
-    sentence = f"Data: {board.data.name}, scored on {scored:,} images ({board.split} split)."
-    if board.data.format in DEMO_FORMATS:
-        sentence += " Demo data: these scores say nothing about either paper."
-    if board.data.format == "retinopathy":
-        sentence += " The DEN paper's own set has not been identified."
-    return (
-        sentence + " Partial data set: not comparable with published scores." * board.data.partial
-    )
+    images = counted(board.images, "image")
+    sentences = [f"Data: {board.data.name}, scored on {images} ({board.split} split)."]
+    if left_out := max((s.left_out for row in board.rows for s in row.all_scores()), default=0):
+        sentences.append(f"{left_out:,} more are left out, since the weights were trained on them.")
+    if is_demo(board):
+        sentences.append("Demo data: these scores say nothing about either paper.")
+    if board.data.partial:
+        sentences.append("Partial data set: not comparable with published scores.")
+    return " ".join(sentences)
 
 
-def describe_protocol(board: Board, rows: Sequence[Row]) -> str:
-    def values(key: str) -> list[Any]:
-        return sorted({row.settings[key] for row in rows if key in row.settings})
+def values_of(rows: Sequence[Row], key: str) -> list[Any]:
+    return sorted({row.settings[key] for row in rows if key in row.settings})
 
+
+def describe_protocol(rows: Sequence[Row]) -> str:
     def text(key: str) -> str:
-        return " or ".join(map(str, values(key)))
+        return " or ".join(map(str, values_of(rows, key)))
 
-    images = " or ".join(sorted({f"{row.manifest.data.images['train']:,}" for row in rows}))
-    epochs = f"{text('train.epochs')} epoch{'s' * (values('train.epochs') != [1])}"
-    sentence = (
-        f"Protocol: {epochs} on {images} "
-        f"images, {text('train.optimizer')} at lr {text('train.lr')}, batch "
-        f"{text('train.batch_size')}, {text('data.image_size')} px, {text('train.precision')}"
-    )
-    gates = {"α": "conv.alpha", "β": "conv.beta"}
-    sentence += "".join(f", {name} = {text(k)}" for name, k in gates.items() if values(k)) + "."
-    for name, paper in _PAPER_PROTOCOLS.get(board.data.format, {}).items():
-        used = values(f"{'data' if name == 'image_size' else 'train'}.{name}")
-        if name == "epochs" and used[0] < paper:
-            sentence += f" Shorter than the paper's {paper} epochs."
-        elif used != [paper]:
-            sentence += f" The paper's {name.replace('_', ' ')} is {paper}."
-    return sentence
+    images = sorted({row.manifest.data.images["train"] for row in rows})
+    epochs = "epoch" if values_of(rows, "train.epochs") == [1] else "epochs"
+    parts = [
+        f"{text('train.epochs')} {epochs} on {' or '.join(f'{n:,}' for n in images)} images",
+        f"{text('train.optimizer')} at lr {text('train.lr')}",
+        f"batch {text('train.batch_size')}",
+        f"{text('data.image_size')} px",
+        text("train.precision"),
+    ]
+    symbols = {key: symbol for row in rows for key, symbol in row.layer.symbols.items()}
+    parts += [f"{symbol} = {text(f'conv.{key}')}" for key, symbol in symbols.items()]
+    return f"Protocol: {', '.join(parts)}."
 
 
-def caption(board: Board, rows: Sequence[Row]) -> list[str]:
-    seeds = ", ".join(map(str, sorted({seed for row in rows for seed in row.records})))
-    scores = (s for row in rows for by_seed in row.scores.values() for s in by_seed.values())
-    rules = [f"Metric: {rule}." for rule in sorted({score.rule for score in scores})]
-    spread = "Cells are mean ± sample standard deviation over seeds." if "," in seeds else ""
-    lines = [describe_data(board), describe_protocol(board, rows), *rules]
-    return [*lines, f"Seed{'s' * (',' in seeds)}: {seeds}. {spread or 'One seed has no ±.'}"]
+def departures(rows: Sequence[Row], protocol: dict[str, Any]) -> Iterator[str]:
+    """Where the rows were not trained as a paper says."""
+    for key, published in protocol.items():
+        used = values_of(rows, key)
+        if key == "train.epochs" and used and used[0] < published:
+            extent = "Partly shorter" if used[-1] >= published else "Shorter"
+            yield f"{extent} than the paper's {published} epochs."
+        elif used and used != [published]:
+            yield f"The paper's {key.partition('.')[2].replace('_', ' ')} is {published}."
+
+
+def describe_concerns(rows: Sequence[Row]) -> Iterator[str]:
+    concerns = {c.text: c.names for row in rows for s in row.all_scores() for c in s.concerns}
+    for text, names in concerns.items():
+        yield f"{text}, such as {', '.join(names[:3])}; each run's findings/ lists them."
+
+
+def caption(board: Board, rows: Sequence[Row], studies: Sequence[Study]) -> list[str]:
+    rules = sorted({score.rule for row in rows for score in row.all_scores()})
+    return [
+        describe_data(board),
+        describe_protocol(rows),
+        *(note for study in studies for note in study.notes(board, rows)),
+        *describe_concerns(rows),
+        *(f"Metric: {rule}." for rule in rules),
+    ]
+
+
+def describe_seeds(rows: Sequence[Row]) -> str:
+    seeds = sorted({seed for row in rows for seed in row.records})
+    if len(seeds) == 1:
+        return f"Seed: {seeds[0]}. One seed has no ±."
+    listed = ", ".join(map(str, seeds))
+    return f"Seeds: {listed}. Cells are mean ± sample standard deviation over seeds."

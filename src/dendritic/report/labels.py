@@ -3,22 +3,16 @@
 A name comes from the recipe, so a changed network never passes under a paper's model name.
 """
 
-from collections.abc import Collection, Sequence
-from textwrap import wrap
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
-from dendritic.config import NOISE_NAMES
-from dendritic.report.records import Row
+from dendritic.errors import counted
+from dendritic.noise import NOISES
+from dendritic.report.boards import Row
+from dendritic.report.records import typed
+from dendritic.report.study import Study
 
-NOISE_TITLES = {
-    "clean": "Clean",
-    "gaussian": "Gaussian",
-    "poisson": "Poisson",
-    "salt_pepper": "Salt & pepper",
-    "speckle": "Speckle",
-    "rayleigh": "Rayleigh",
-    "gamma": "Gamma",
-}
 METRIC_TITLES = {
     "accuracy": "accuracy (%)",
     "precision": "precision (%)",
@@ -28,124 +22,103 @@ METRIC_TITLES = {
     "map50": "mAP@0.5",
     "map50_95": "mAP@0.5:0.95",
 }
-_MODELS = {
-    ("ultralytics", "yolo11n-cls"): "YOLOv11-cls",
-    ("torchvision", "vgg16_bn"): "VGG16",
-    ("timm", "efficientnet_b0"): "EfficientNet-B0",
-    ("ultralytics", "yolo11n"): "YOLOv11",
-    ("ultralytics", "yolov8n"): "YOLOv8",
-    ("ultralytics", "yolov5n"): "YOLOv5",
-    ("timm", "mobilenetv2_100"): "MobileNetV2",
-    ("timm", "resnet50"): "ResNet50",
-    ("timm", "densenet161"): "DenseNet161",
-    ("timm", "wide_resnet50_2"): "Wide-ResNet50",
-    ("timm", "resnet152"): "ResNet152",
-    ("timm", "efficientnet_b2"): "EfficientNet-B2",
-}
-_LAYERS = {"conv": "Conv", "ddc": "DDC", "shunt": "Shunting"}
 # Already said by the model's or the layer's name.
 _NAMED = {"model.source", "model.arch", "model.head", "model.pretrained", "conv.kind"}
+_NAMED |= {"model.class", "conv.class"}
 # Shown whenever they have another value, even if every row agrees.
-_USUAL = {
-    "conv.window_sum": "channel",
-    "conv.skip": [],
-    "model.branches": 6,
-    "model.features": 128,
-    "model.initial_weights": None,
-    "train.noise": [],
+_USUAL = {"model.branches": 6, "model.features": 128, "model.initial_weights": None}
+_WORDS = {
+    "train.lr": "learning rate {}",
+    "train.precision": "{}",
+    "train.optimizer": "{}",
+    "data.image_size": "{} px",
+    "model.branches": "M = {}",
+    "model.initial_weights": "from other weights",
+    "conv.layers": "in {} layers",
+    "eval.adapt_bn": "batch norm adapted",
+    "eval.denoise": "{} filter first",
+    "noise.seed": "noise drawn with seed {}",
 }
 
 
-def model_title(row: Row) -> str:
+def model_title(row: Row, studies: Sequence[Study]) -> str:
     s = row.settings
     if s["model.source"] == "custom":
-        return f"{row.manifest.config['model']['name']} (own)"
-    title = _MODELS.get((s["model.source"], s["model.arch"]), f"{s['model.arch']}")
-    title += " (torchvision)" if s["model.source"] == "torchvision" and title != "VGG16" else ""
-    if s["model.head"] != "native":
-        is_den = (title, s["model.head"]) == ("EfficientNet-B0", "dendritic")
-        title = "DEN" if is_den else f"{title} + {s['model.head']} head"
-    return title + ", pretrained" * s["model.pretrained"]
+        return f"{row.manifest.names['model']} (own)"
+    title = next(filter(None, (study.model_title(s) for study in studies)), None)
+    if title is None:
+        title = s["model.arch"] + (" (torchvision)" if s["model.source"] == "torchvision" else "")
+        title += f" + {s['model.head']} head" if s["model.head"] != "native" else ""
+    return f"{title}, pretrained" if s["model.pretrained"] else title
 
 
-def conv_title(row: Row) -> str:
-    own = f"{row.manifest.config['conv']['name']} (own)"
-    return _LAYERS.get(row.settings["conv.kind"], own)
-
-
-def differing_keys(rows: Sequence[Row], named: Collection[str] = _NAMED) -> list[str]:
-    values: dict[str, set[str]] = {}
-    for row in rows:
-        for key, value in row.settings.items():
-            values.setdefault(key, set()).add(str(value))
-    return [key for key in values if len(values[key]) > 1 and key not in named]
+def differing_keys(settings: Sequence[dict[str, Any]]) -> list[str]:
+    values = defaultdict(set)
+    for own in settings:
+        for key, value in own.items():
+            values[key].add(str(value))
+    return [key for key in values if len(values[key]) > 1]
 
 
 def unusual(row: Row) -> dict[str, Any]:
     s = row.settings
-    usual = _USUAL | {"conv.layers": "stem" if s["conv.kind"] == "shunt" else "all"}
-    keys = [key for key in usual if s.get(key, usual[key]) != usual[key]]
-    hub = s["model.pretrained"] and "model.initial_weights"
-    return {key: s[key] for key in keys if key != hub} | row.treatment
+    usual = _USUAL | {f"conv.{key}": value for key, value in row.layer.usual.items()}
+    if s["model.pretrained"]:
+        del usual["model.initial_weights"]
+    return {key: s[key] for key in usual if s.get(key, usual[key]) != usual[key]} | row.controls
 
 
-def controls(row: Row) -> dict[str, Any]:
-    return {key: value for key, value in unusual(row).items() if key.startswith(("train", "eval"))}
-
-
-def typed(value: Any) -> str:
-    """As on the command line."""
-    if isinstance(value, list):
-        return f"[{','.join(map(typed, value))}]"
-    return (
-        str(value).lower() if isinstance(value, bool) else "null" if value is None else str(value)
-    )
+def in_words(row: Row, key: str) -> str:
+    value, name = row.settings[key], key.partition(".")[2]
+    if key.startswith("conv.") and name in row.layer.symbols:
+        return f"{row.layer.symbols[name]} = {value}"
+    if key == "train.epochs":
+        return counted(value, "epoch") if value else "as given"
+    if key == "train.noise":
+        return f"trained on {'all six noises' if len(value) == len(NOISES) else ', '.join(value)}"
+    if key == "data.content":
+        return f"{row.manifest.data.images.get('train', 0):,} training images"
+    if name == "code":
+        return f"version {value[:4]}"
+    phrase = _WORDS.get(key, name.rpartition(".")[2].replace("_", " ") + " {}")
+    return phrase.format(typed(value).replace("_", " "))
 
 
 class Labeller:
-    """Tells the rows of one table apart by whichever keys differ between them."""
+    """Tells the rows of one table apart by the keys that differ between a model's rows."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
-        self._keys = [
-            key for key in differing_keys(rows, {*_NAMED, "conv.layers"}) if _USUAL.get(key, True)
-        ]
-        self._has_settings = any(map(self.settings, rows))
-        self.header = ["Model", "Layer", *["Settings"] * self._has_settings]
+    def __init__(self, rows: Sequence[Row], hidden: Sequence[str] = ()) -> None:
+        by_model, by_layer = defaultdict(list), defaultdict(list)
+        for row in rows:
+            by_model[row.model].append(row.settings_without("conv.", "train.noise"))
+            layer = {key: value for key, value in row.settings.items() if key.startswith("conv.")}
+            by_layer[row.layer.title].append(layer)
+        self._of_model = {model: differing_keys(own) for model, own in by_model.items()}
+        self._of_layer = {title: differing_keys(own) for title, own in by_layer.items()}
+        self._shared = ["train.epochs"] if len({row.epochs for row in rows}) > 1 else []
+        self._hidden = {*_NAMED, *hidden}
+        self._has_settings = any(map(self.keys, rows))
+        self.header = ["Model", "Layer"] + (["Settings"] if self._has_settings else [])
 
-    def shown(self, row: Row) -> list[str]:
-        shown = {key: row.settings[key] for key in self._keys if key in row.settings} | unusual(row)
-        if len(shown.get("train.noise", ())) == len(NOISE_NAMES):
-            shown["train.noise"] = "all"
-        return [f"{key}={typed(value)}" for key, value in shown.items()]
+    def keys(self, row: Row) -> list[str]:
+        usual = {f"conv.{key}" for key in row.layer.usual if key in ("layers", "skip")}
+        differing = [*self._of_layer[row.layer.title], *self._shared, *self._of_model[row.model]]
+        keys = [key for key in differing if key in row.settings and key not in usual]
+        return [key for key in dict.fromkeys([*keys, *unusual(row)]) if key not in self._hidden]
 
     def settings(self, row: Row) -> str:
-        return " ".join(self.shown(row))
+        return " ".join(f"{key}={typed(row.settings[key])}" for key in self.keys(row))
 
     def cells(self, row: Row) -> list[str]:
-        return [model_title(row), conv_title(row), *[self.settings(row)] * self._has_settings]
+        return [row.model, row.layer.title, self.settings(row)][: len(self.header)]
 
-    def layer(self, row: Row) -> str:
-        return f"{conv_title(row)} {self.settings(row)}".strip()
+    def words(self, row: Row, without: Sequence[str] = ()) -> list[str]:
+        return [in_words(row, key) for key in self.keys(row) if key not in without]
 
-    def panels(self, rows: Sequence[Row]) -> dict[str, dict[str, Row]]:
-        """A figure's rows by title and label. What a panel's rows share goes in its title."""
-        groups: dict[tuple[str, str], list[Row]] = {}
-        for row in rows:
-            groups.setdefault((model_title(row), str(controls(row))), []).append(row)
-        panels = {}
-        for (model, _), members in groups.items():
-            shown = [self.shown(row) for row in members]
-            shared = [w for w in shown[0] if all(w in s for s in shown) and w[:5] != "conv."]
-            panels["\n".join([model, *wrap(" ".join(shared), 42)])] = {
-                " ".join([conv_title(row), *(w for w in words if w not in shared)]): row
-                for row, words in zip(members, shown, strict=True)
-            }
-        return panels
 
-    def order(self, row: Row) -> tuple[Any, ...]:
-        title, known = model_title(row), list(_MODELS.values())
-        rank = known.index(title) if title in known else len(known)
-        numbers = [row.settings.get(key) for key in ("conv.beta", "conv.alpha", "model.branches")]
-        within = (not row.is_baseline, [number or 0 for number in numbers], self.settings(row))
-        control = (len(controls(row)), str(controls(row)))
-        return rank, title, control, row.settings["train.epochs"], row.protocol, *within
+def order(row: Row) -> tuple[Any, ...]:
+    """By model, with the longest training first, the controls after, and the baseline on top."""
+    numbers = [value for value in row.settings.values() if type(value) in (int, float)]
+    controls = (len(row.controls), str(row.controls))
+    layer = (not row.layer.is_baseline, row.layer.title, len(unusual(row)), numbers)
+    return row.model.casefold(), -row.epochs, controls, row.protocol, layer

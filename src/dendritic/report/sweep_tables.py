@@ -1,145 +1,178 @@
 """The tables that any sweep gets."""
 
-import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-import numpy as np
+import pandas as pd
 
-from dendritic.config import NOISE_NAMES
-from dendritic.noise import Range
 from dendritic.report import cells
-from dendritic.report.captions import caption
-from dendritic.report.cells import MISSING, Table
-from dendritic.report.labels import METRIC_TITLES, NOISE_TITLES, Labeller
-from dendritic.report.records import CONDITIONS, Board, Row
-from dendritic.report.statistics import FALSE_VERDICT_RATE, Comparison
+from dendritic.report.boards import CLEAN, Board, Row, SuiteColumns, column_of
+from dendritic.report.captions import caption, describe_seeds
+from dendritic.report.cells import MISSING, Cell, Table
+from dendritic.report.comparisons import Comparison
+from dendritic.report.labels import METRIC_TITLES, Labeller
+from dendritic.report.statistics import MOST_SEEDS, NEAR_ZERO, Difference
+from dendritic.report.study import Study
+from dendritic.suites.base import Ranges
+
+METHOD = (
+    "Differences are paired by seed, and intervals are 95% t intervals. Only the mean under noise "
+    "gets a verdict: the clean score is its cost, and single noises are descriptive. A study's "
+    "family of comparisons shares a 5% chance of a false verdict (Bonferroni). Any other "
+    "comparison stands alone, with that chance to itself. There is no verdict with one seed, or "
+    "when a seed diverged."
+)
+_FOLDED_PAST = 12
 
 
-def sweep_tables(board: Board, comparisons: Sequence[Comparison]) -> Iterator[Table]:
-    names = Labeller(board.rows)
-    rows = sorted(board.rows, key=names.order)
-    yield _scores(board, rows, names)
-    ours = sorted((c for c in comparisons if c.board is board), key=lambda c: names.order(c.row))
-    tested = sum(not math.isnan(c.difference.adjusted_p) for c in comparisons)
-    if overall := [c for c in ours if c.noises in (("clean",), NOISE_NAMES)]:
-        yield _differences(board, overall, names, tested, is_detail=False)
-    if by_noise := [c for c in ours if c.noises not in (("clean",), NOISE_NAMES)]:
-        yield _differences(board, by_noise, names, tested, is_detail=True)
-    if any(row.other_strengths for row in rows):
-        yield _strengths(board, rows, names)
-    if any(record.manifest.gates for row in rows for record in row.records.values()):
-        yield _gates(board, rows, names)
+def sweep_tables(
+    board: Board, comparisons: Sequence[Comparison], studies: Sequence[Study]
+) -> Iterator[Table]:
+    for suite in board.each_suite():
+        yield _scores(board, suite, studies)
+    if ours := [comparison for comparison in comparisons if comparison.board is board]:
+        yield _differences(board, ours, studies)
+        if any(comparison.suite for comparison in ours):
+            yield _differences_by_noise(board, ours, studies)
+    if any(row.other_strengths for row in board.rows):
+        yield _strengths(board, studies)
+    for measure in dict.fromkeys(row.layer.diagnostics for row in board.rows):
+        yield from _diagnostics(board, measure)
 
 
-def _scores(board: Board, rows: list[Row], names: Labeller) -> Table:
-    seeds, metric = cells.seeds_of(rows), board.metric
-    columns = {NOISE_TITLES[name]: (name,) for name in CONDITIONS} | {"Mean noisy": NOISE_NAMES}
-    augmented = any(row.settings["train.noise"] for row in rows)
-    body = []
+def _scores(board: Board, suite: SuiteColumns | None, studies: Sequence[Study]) -> Table:
+    rows, metric = board.rows_under(suite), board.metric
+    names, columns = Labeller(rows), {"Clean": CLEAN}
+    if suite:
+        columns |= {title: (column,) for column, title in suite.titles.items()}
+        columns["Mean noisy"] = suite.summary
+    trained_on = {name for row in rows for name in row.controls.get("train.noise", ())}
+    shows_unseen = bool(suite and trained_on & set(suite.summary))
+
+    header, body = [*names.header, "Seeds", *columns], []
+    header += ["Noisy / clean (%)"] if suite else []
+    header += ["Mean unseen"] if shows_unseen else []
     for row in rows:
-        line = [cells.score_cell(row, noises, metric, seeds) for noises in columns.values()]
-        clean, noisy = row.values(("clean",), metric), row.values(NOISE_NAMES, metric)
-        ratios = [noisy[seed] / clean[seed] for seed in noisy if clean.get(seed)]
-        ratio = cells.mean_and_std(ratios, "accuracy") if ratios else MISSING
-        line.append(
-            cells.with_notes(ratio, cells.cautions(row, CONDITIONS, seeds) if ratios else [])
-        )
-        if augmented:
-            unseen = tuple(n for n in NOISE_NAMES if n not in row.settings["train.noise"])
-            line.append(cells.score_cell(row, unseen, metric, seeds) if unseen else "none unseen")
+        seeds = board.seeds(row)
+        line = [cells.score_cell(row, chosen, metric, seeds) for chosen in columns.values()]
+        if suite:
+            line.append(_share_kept(board, row, suite))
+        if suite and shows_unseen:
+            unseen = tuple(c for c in suite.summary if c not in row.controls.get("train.noise", ()))
+            line.append(cells.score_cell(row, unseen, metric, seeds) if unseen else Cell("none"))
         body.append([*names.cells(row), cells.seed_count(row), *line])
-    notes = caption(board, rows)
+
+    notes = [*caption(board, rows, studies), describe_seeds(rows)]
     if any("eval.adapt_bn" in row.treatment for row in rows):
         notes.append("eval.adapt_bn: batch norm was re-estimated on the unlabelled scored images.")
-    header = [*names.header, "Seeds", *columns, "Noisy / clean (%)", *["Mean unseen"] * augmented]
-    title = f"All runs on {board.name}: {METRIC_TITLES[metric]}"
-    return Table(f"scores {board.name}", title, notes, header, body, len(names.header))
+    under = f" under {suite.title}" if suite and suite.prefix else ""
+    title = f"All runs on {board.name}{under}: {METRIC_TITLES[metric]}"
+    return Table(f"scores {board.name}{under}", title, notes, header, body, len(names.header))
 
 
-def _differences(
-    board: Board, comparisons: list[Comparison], names: Labeller, tested: int, is_detail: bool
-) -> Table:
-    body, metric = [], board.metric
+def _share_kept(board: Board, row: Row, suite: SuiteColumns) -> Cell:
+    clean, noisy = row.values(CLEAN, board.metric), row.values(suite.summary, board.metric)
+    seeds = [seed for seed in noisy if seed in clean]
+    if not seeds:
+        return Cell(MISSING)
+    if min(clean[seed] for seed in seeds) < NEAR_ZERO:
+        return Cell("none", ["no ratio of scores near zero"])
+    ratios = cells.mean_and_std([noisy[seed] / clean[seed] for seed in seeds], "accuracy")
+    return Cell(ratios, cells.cautions(row, CLEAN + suite.summary, board.seeds(row)))
+
+
+def _with_interval(difference: Difference | None, metric: str) -> list[str]:
+    if difference is None:
+        return [MISSING, ""]
+    ends = " to ".join(cells.number(end, metric, "+") for end in difference.interval)
+    return [
+        cells.number(difference.mean, metric, "+"),
+        ends if difference.pairs > 1 else "one seed",
+    ]
+
+
+def _differences(board: Board, comparisons: list[Comparison], studies: Sequence[Study]) -> Table:
+    names, body = Labeller(board.rows), []
     for c in comparisons:
-        d, seeds = c.difference, cells.seeds_of((c.row, c.baseline))
-        ends = [cells.number(d.mean + side * d.half_width, metric, "+") for side in (-1, 1)]
-        notes = cells.paired_cautions(c.row, c.baseline, c.noises, seeds)
+        notes = cells.paired_cautions(c.row, c.baseline, c.columns, board.seeds(c.row))
+        seeds = c.seeds_to_decide or f"over {MOST_SEEDS}"
         body.append(
             [
                 *names.cells(c.row),
-                NOISE_TITLES[c.noises[0]] if len(c.noises) == 1 else "Mean noisy",
-                str(len(d.by_seed)),
-                cells.number(d.mean, metric, "+"),
-                " to ".join(ends) if len(d.by_seed) > 1 else "one seed",
-                "none" if math.isnan(d.adjusted_p) else f"{d.adjusted_p:.3f}",
-                cells.with_notes(d.verdict, notes),
+                c.against,
+                c.suite.title if c.suite else "clean images",
+                str(c.primary.pairs),
+                *_with_interval(c.primary, board.metric),
+                _with_interval(c.difference(CLEAN), board.metric)[0],
+                Cell(c.verdict, notes),
+                f"{c.family.name}, of {c.family.size}" if c.family else "stands alone",
+                str(seeds) if c.verdict == "undecided" else "",
             ]
         )
-    scope = f"the report's {tested} tests" if tested else "all of a report's tests"
-    method = (
-        "Differences from Conv with everything else equal, paired by seed. Intervals are 95% t "
-        f"intervals, uncorrected. Verdicts use Holm's correction over {scope}, "
-        f"so the chance of any false verdict is at most {FALSE_VERDICT_RATE:.0%}. There is no "
-        "verdict with one seed, or when a seed diverged."
-    )
-    return Table(
-        f"differences {'by noise ' * is_detail}{board.name}",
-        f"Against Conv{', noise by noise,' * is_detail} on {board.name}: {METRIC_TITLES[metric]}",
-        [*caption(board, [c.row for c in comparisons])[:-1], method],
-        [
-            *names.header,
-            "Condition",
-            "Pairs",
-            "Difference",
-            "95% interval",
-            "Corrected p",
-            "Verdict",
-        ],
-        body,
-        len(names.header) + 1,
-        is_detail,
-    )
+    header = [*names.header, "Against", "Under", "Pairs", "Difference", "95% interval", "Clean"]
+    header += ["Verdict", "Family", "Seeds to decide"]
+    title = f"Comparisons on {board.name}: {METRIC_TITLES[board.metric]}"
+    notes = [*caption(board, [c.row for c in comparisons], studies), METHOD]
+    return Table(f"differences {board.name}", title, notes, header, body, len(names.header) + 1)
 
 
-def strength_text(ranges: Sequence[Range]) -> str:
+def _differences_by_noise(
+    board: Board, comparisons: list[Comparison], studies: Sequence[Study]
+) -> Table:
+    names = Labeller(board.rows)
+    body = [
+        [*names.cells(c.row), c.against, title, *_with_interval(found, board.metric)]
+        for c in comparisons
+        for column, title in ({"clean": "Clean"} | (c.suite.titles if c.suite else {})).items()
+        if (found := c.difference((column,)))
+    ]
+    header = [*names.header, "Against", "Condition", "Difference", "95% interval"]
+    title = f"Comparisons on {board.name}, noise by noise: {METRIC_TITLES[board.metric]}"
+    notes = [*caption(board, [c.row for c in comparisons], studies), METHOD]
+    name = f"differences by noise {board.name}"
+    return Table(name, title, notes, header, body, len(header) - 2, is_detail=True)
+
+
+def strength_text(ranges: Ranges) -> str:
     return ", ".join(f"{low:g}" if low == high else f"{low:g} to {high:g}" for low, high in ranges)
 
 
-def _strengths(board: Board, rows: list[Row], names: Labeller) -> Table:
-    body, seeds = [], cells.seeds_of(rows)
-    for row in rows:
-        views: dict[tuple[str, tuple[Range, ...]], Row] = {}
+def _strengths(board: Board, studies: Sequence[Study]) -> Table:
+    names, body = Labeller(board.rows), []
+    titles = {key: title for suite in board.suites.values() for key, title in suite.titles.items()}
+    for row in board.rows:
+        views: dict[tuple[str, Ranges], Row] = {}
         for seed, score in row.other_strengths:
-            noise, ranges = score.condition.noise, score.condition.ranges
-            view = views.setdefault((noise, ranges), Row(row.records, row.treatment))
-            view.scores[noise][seed], view.scores["clean"] = score, row.scores["clean"]
-        for (noise, ranges), view in sorted(views.items()):
-            cell = cells.score_cell(view, (noise,), board.metric, seeds)
-            body.append([*names.cells(row), NOISE_TITLES[noise], strength_text(ranges), cell])
+            place = column_of(score), score.condition.ranges
+            view = views.setdefault(place, Row(row.records, row.treatment))
+            view.scores[place[0]][seed], view.scores["clean"] = score, row.scores["clean"]
+        for (column, ranges), view in sorted(views.items()):
+            cell = cells.score_cell(view, (column,), board.metric, board.seeds(row))
+            body.append([*names.cells(row), titles[column], strength_text(ranges), cell])
     header = [*names.header, "Noise", "Strength", METRIC_TITLES[board.metric]]
-    title, labels = f"Other noise strengths on {board.name}", len(header) - 1
-    return Table(
-        f"strengths {board.name}", title, caption(board, rows), header, body, labels, len(body) > 12
-    )
+    title, notes = f"Each noise strength on {board.name}", caption(board, board.rows, studies)
+    is_long = len(body) > _FOLDED_PAST
+    return Table(f"strengths {board.name}", title, notes, header, body, len(header) - 1, is_long)
 
 
-def _gates(board: Board, rows: list[Row], names: Labeller) -> Table:
-    body = []
-    for row in (row for row in rows if not row.treatment):
-        layers = defaultdict(list)
-        for record in row.records.values():
-            for layer, sizes in record.manifest.gates.items():
-                layers[layer].append([sizes.get("rms"), sizes.get("max")])
-        for layer, by_seed in layers.items():
-            rms, largest = np.array(by_seed, float).T
-            figures = [
-                f"{v:.3g}" if np.isfinite(v) else "not finite" for v in (rms.mean(), largest.max())
-            ]
-            body.append([*names.cells(row), layer, *figures])
-    note = "The gate minus 1 after training, on up to 64 clean training images, over all seeds."
-    header = [*names.header, "Convolution", "Root mean square", "Largest"]
-    title = f"How far the gate moves from 1 on {board.name}"
-    return Table(
-        f"gates {board.name}", title, [note], header, body, len(header) - 2, is_detail=True
+def _diagnostics(board: Board, measure: str) -> Iterator[Table]:
+    rows = [row for row in board.rows if row.layer.diagnostics == measure and not row.treatment]
+    names = Labeller(rows)
+    frame = pd.DataFrame(
+        {"row": number, "Convolution": layer} | figures
+        for number, row in enumerate(rows)
+        for record in row.records.values()
+        for layer, figures in record.manifest.gates.items()
     )
+    if frame.empty:
+        return
+    by_layer = (
+        frame.set_index(["row", "Convolution"]).astype(float).groupby(level=[0, 1], sort=False)
+    )
+    means = by_layer.mean(skipna=False).map(lambda v: "not finite" if pd.isna(v) else f"{v:.3g}")
+    body = [
+        [*names.cells(rows[row]), layer, *figures] for (row, layer), *figures in means.itertuples()
+    ]
+    note = "After training, on up to 64 clean training images. Each figure is a mean over seeds."
+    header, labels = [*names.header, "Convolution", *means.columns], len(names.header) + 1
+    title = f"{measure} on {board.name}"
+    yield Table(f"gates {board.name}", title, [note], header, body, labels, is_detail=True)

@@ -1,13 +1,16 @@
 """A *condition* is everything about one scoring of a run other than the weights."""
 
-from typing import Any
+from typing import Annotated, Any
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from dendritic.config import Config, Denoiser
+from dendritic.config import Config
+from dendritic.data.dataset import Split
+from dendritic.data.treatments import Treatment
 from dendritic.files import digest
-from dendritic.noise import Range, parameter_ranges
+from dendritic.section import Earlier, hashed
+from dendritic.suites import Suite
+from dendritic.suites.base import Ranges
 
 STANDARD_THRESHOLDS = {"confidence": 0.001, "nms_iou": 0.7, "max_detections": 300}
 
@@ -18,50 +21,62 @@ class Condition(BaseModel):
     split: str
     content: str  # the hash of the scored images and labels
     noise: str
-    ranges: tuple[Range, ...]
+    ranges: Ranges
     noise_seed: int
-    denoise: Denoiser | None
+    denoise: str | None
     adapt_bn: bool
     detection: dict[str, Any] | None  # the thresholds that select detections
+    suite: Annotated[dict[str, Any], Earlier({})] = {}  # its identity
 
     @property
     def key(self) -> str:
-        return f"{self.split}-{self.noise}-{digest(self.model_dump())[:10]}"
+        return f"{self.split}-{self.noise}-{digest(hashed(self))[:10]}"
 
     @property
-    def has_paper_range(self) -> bool:
-        return self.ranges == parameter_ranges(self.noise)
+    def is_clean(self) -> bool:
+        return self.noise == "clean"
 
     @property
-    def is_standard(self) -> bool:
-        """As the papers score: their ranges, no test-time treatment, the usual thresholds."""
-        treated = self.denoise or self.adapt_bn or self.detection not in (None, STANDARD_THRESHOLDS)
-        return self.has_paper_range and not self.noise_seed and not treated
+    def departures(self) -> dict[str, Any]:
+        """The config keys by which it departs from standard scoring."""
+        keys = {"eval.adapt_bn": self.adapt_bn, "eval.denoise": self.denoise}
+        used: dict[str, Any] = {key: value for key, value in keys.items() if value}
+        if self.noise_seed:
+            used["noise.seed"] = self.noise_seed
+        thresholds = (self.detection or {}).items()
+        return used | {f"eval.{k}": v for k, v in thresholds if v != STANDARD_THRESHOLDS.get(k)}
+
+    def treatment(self, suite: Suite) -> Treatment:
+        if self.is_clean:
+            return Treatment(denoiser=self.denoise)
+        return Treatment(self.noise, self.ranges, self.noise_seed, self.denoise, suite)
+
+
+def most_boxes(split: Split) -> int:
+    return max((len(target["labels"]) for target in split.labels), default=0)
+
+
+def detection_cap(boxes: int) -> int:
+    """Room for every object of the fullest image, and for as many false alarms."""
+    return max(int(STANDARD_THRESHOLDS["max_detections"]), 2 * boxes)
 
 
 def make_conditions(config: Config, split: str, content: str) -> list[Condition]:
-    noise, settings = config.noise, config.eval
-    choices: list[tuple[str, tuple[Range, ...]]] = [("clean", ())] if noise.clean else []
-    for name in dict.fromkeys(noise.names):
-        strength = noise.range if noise.strength is None else noise.strength
-        ranges = parameter_ranges(name, strength, noise.shape if name == "gamma" else None)
-        if noise.points is None:
-            choices.append((name, ranges))
-            continue
-        lows, highs = np.transpose(ranges)
-        steps = np.linspace(lows, highs, noise.points).round(6).tolist()
-        choices += [(name, tuple((value, value) for value in step)) for step in steps]
+    suite, settings = config.noise, config.eval
     thresholds = settings.model_dump(include=set(STANDARD_THRESHOLDS))
-    return [
-        Condition(
-            split=split,
-            content=content,
-            noise=name,
-            ranges=ranges,
-            noise_seed=noise.seed if ranges else 0,
-            denoise=settings.denoise,
-            adapt_bn=settings.adapt_bn,
-            detection=thresholds if config.model.task == "detection" else None,
-        )
-        for name, ranges in choices
+    clean = Condition(
+        split=split,
+        content=content,
+        noise="clean",
+        ranges=(),
+        noise_seed=0,
+        denoise=settings.denoise,
+        adapt_bn=settings.adapt_bn,
+        detection=thresholds if config.task == "detection" else None,
+    )
+    shared = {"noise_seed": suite.seed, "suite": suite.identity()}
+    noisy = [
+        clean.model_copy(update=shared | {"noise": name, "ranges": ranges})
+        for name, ranges in suite.variants()
     ]
+    return [clean, *noisy] if suite.clean else noisy

@@ -3,7 +3,7 @@
 import torch
 
 from dendritic.config import Config
-from dendritic.runs.folder import Manifest
+from dendritic.runs.format import Manifest
 from dendritic.tasks.base import Task
 
 

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dendritic.config import Config
+from dendritic.config import MAIN_METRIC, Config
 from dendritic.data.dataset import Split
 from dendritic.data.prepared import PreparedImages, prepare
 from dendritic.data.treatments import Treatment
-from dendritic.runs.folder import Manifest
+from dendritic.runs.format import Manifest
 
 Batch = dict[str, Tensor]  # the network's input is under "img"
 # Given the epoch and each pass's image indices, yields the augmented batches.
@@ -36,6 +36,7 @@ class Task(ABC):
 
     def __init__(self, config: Config, manifest: Manifest, device: torch.device) -> None:
         self.config, self.classes, self.device = config, manifest.classes, device
+        self.main_metric = MAIN_METRIC[manifest.task]
         mean, std = torch.tensor(manifest.normalisation, device=device)[..., None, None]
         self._scale, self._shift = 1 / (255 * std), -mean / std
 
@@ -93,7 +94,8 @@ class Task(ABC):
         """Predictions as a table for people, header first."""
 
     @abstractmethod
-    def save(self, predictions: Any, split: Split, folder: Path, name: str) -> None: ...
+    def save(self, predictions: Any, split: Split, folder: Path, name: str) -> list[Path]:
+        """Returns the files that hold the predictions."""
 
 
 def ahead(make: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:

@@ -19,6 +19,8 @@ from dendritic.metrics import classification as metrics
 from dendritic.tasks.base import Batch, Feed, Result, Task, ahead
 
 RESIDENT_BYTES = 256 << 20
+# A confusion matrix grows with the classes squared. Past this, the predictions are its record.
+_DRAWN_CLASSES = 50
 
 
 class Classification(Task):
@@ -40,7 +42,11 @@ class Classification(Task):
                 return resize(images.read(epoch, index), (size, size))
 
             chosen = indices.tolist()
-            pixels = map(one, chosen) if split.in_memory else in_threads(one, chosen, "reading")
+            workers = self.config.workers
+            if (workers is None and split.in_memory) or workers == 0:
+                pixels: Iterator[np.ndarray] = map(one, chosen)
+            else:
+                pixels = in_threads(one, chosen, "reading", workers)
             batch = torch.from_numpy(np.stack(list(pixels)))
             return batch.pin_memory() if self.device.type == "cuda" else batch
 
@@ -75,21 +81,22 @@ class Classification(Task):
         return torch.cat([model(x).float() for _, x in self.inputs(images)]).cpu().numpy()
 
     def score(self, predictions: np.ndarray, split: Split) -> Result:
-        scores = metrics.classification_scores(predictions, split.labels)
+        classes = len(self.classes)
+        scores = metrics.classification_scores(predictions, split.labels, classes <= _DRAWN_CLASSES)
         commonest = np.bincount(split.labels).max() / len(split)
         flags = []
-        if commonest < 0.99 <= np.sum(scores["confusion"], axis=0).max() / len(split):
+        if commonest < 0.99 <= max(scores["claimed"]) / len(split):
             flags.append("collapsed")
         elif scores["accuracy"] < commonest + 2 * np.sqrt(commonest * (1 - commonest) / len(split)):
             flags.append("at chance")
-        two = len(self.classes) == 2
-        averaging = f"of the class {self.classes[1]}" if two else "averaged over classes"
+        averaging = f"of the class {self.classes[1]}" if classes == 2 else "averaged over classes"
+        kept = ("confusion", "actual", "claimed", "hits", "ties")
         return Result(
             {name: scores[name] for name in CLASSIFIER_METRICS if scores[name] is not None},
             f"top-1 accuracy; precision, recall, F1 and AUROC {averaging}",
             metrics.predicted_classes(predictions) < 0,
             flags,
-            {"confusion": scores["confusion"], "ties": scores["ties"]},
+            {key: scores[key] for key in kept if key in scores},
         )
 
     def rows(self, predictions: np.ndarray, split: Split) -> list[list[Any]]:
@@ -98,12 +105,14 @@ class Classification(Task):
         rows = map(list, zip(split.ids, names, confidence, strict=True))
         return [["image", "prediction", "confidence"], *rows]
 
-    def save(self, predictions: np.ndarray, split: Split, folder: Path, name: str) -> None:
+    def save(self, predictions: np.ndarray, split: Split, folder: Path, name: str) -> list[Path]:
         labels = ["label", *(self.classes[label] for label in split.labels)]
         rows = (
             [*row, label] for row, label in zip(self.rows(predictions, split), labels, strict=True)
         )
-        write_bytes(folder / f"{name}.csv", csv_text(rows).encode(errors="backslashreplace"))
+        file = folder / f"{name}.csv"
+        write_bytes(file, csv_text(rows).encode())
+        return [file]
 
 
 def shift_and_flip(pixels: Tensor, shifts: Tensor, flips: Tensor, margin: int) -> Tensor:

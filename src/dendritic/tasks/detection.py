@@ -15,22 +15,29 @@ from dendritic.tasks.detection_feed import SceneLoader, enlarge
 # isort: split
 from ultralytics.utils.nms import non_max_suppression
 
+from dendritic.config import Config
 from dendritic.data.dataset import Split
 from dendritic.data.prepared import PreparedImages, TrainingImages
 from dendritic.errors import DendriticError
 from dendritic.metrics import mean_average_precision
 from dendritic.runs import coco
+from dendritic.runs.conditions import detection_cap, most_boxes
+from dendritic.runs.format import Manifest
 from dendritic.tasks.base import Batch, Feed, Result, Task
 
 # For each image, rows of x1, y1, x2, y2, score and class; None if its output was not finite.
 Detections = list[np.ndarray | None]
 _STRIDE, _GREY = 32, 114
-_CANDIDATES = (1500, 6000, 30000)  # the last is ultralytics' own limit
+_CANDIDATES = (5, 20, 100)  # times the cap; at 300, the last is ultralytics' own limit
 _CHANCE_MAP = 0.005
 
 
 class Detection(Task):
     averages_loss = False
+
+    def __init__(self, config: Config, manifest: Manifest, device: torch.device) -> None:
+        super().__init__(config, manifest, device)
+        self.cap = config.eval.max_detections or detection_cap(manifest.most_boxes)
 
     def shapes(self, sizes: np.ndarray) -> np.ndarray:
         scaled = sizes * self.config.data.image_size / sizes.max(1, keepdims=True)
@@ -92,17 +99,17 @@ class Detection(Task):
         """NMS is greedy, so if the best few candidates fill the quota the rest cannot matter."""
         settings = self.config.eval
         candidates = int((boxes[4:] > settings.confidence).sum())
-        for best in _CANDIDATES:
+        for best in (self.cap * times for times in _CANDIDATES):
             kept = non_max_suppression(
                 boxes[None],
                 settings.confidence,
                 settings.nms_iou,
                 multi_label=True,
-                max_det=settings.max_detections,
+                max_det=self.cap,
                 max_time_img=math.inf,
                 max_nms=best,
             )[0]
-            if len(kept) == settings.max_detections or candidates <= best:
+            if len(kept) == self.cap or candidates <= best:
                 break
         return kept
 
@@ -112,6 +119,9 @@ class Detection(Task):
         except ValueError as error:
             raise DendriticError(f"cannot score this split: {error}") from error
         settings = self.config.eval
+        flags = ["at chance"] if scores["map50"] < _CHANCE_MAP else []
+        if most_boxes(split) > self.cap:
+            flags.append("capped by eval.max_detections")
         by_class = {
             key: {self.classes[label]: value for label, value in scores[key].items()}
             for key in ("ap50", "ap50_95")
@@ -119,9 +129,9 @@ class Detection(Task):
         return Result(
             {key: scores[key] for key in ("map50", "map50_95")},
             f"{scores['rule']}; confidence {settings.confidence:g}, NMS at IoU "
-            f"{settings.nms_iou:g}, at most {settings.max_detections} detections",
+            f"{settings.nms_iou:g}, at most {self.cap} detections",
             np.array([rows is None for rows in predictions]),
-            ["at chance"] if scores["map50"] < _CHANCE_MAP else [],
+            flags,
             by_class | {"iou_thresholds": scores["iou_thresholds"]},
         )
 
@@ -136,11 +146,12 @@ class Detection(Task):
                 table.append([name, self.classes[int(label)], round(score, 6), *box])
         return table
 
-    def save(self, predictions: Detections, split: Split, folder: Path, name: str) -> None:
-        coco.write_detections(folder / f"{name}.json", _as_dicts(predictions))
+    def save(self, predictions: Detections, split: Split, folder: Path, name: str) -> list[Path]:
+        found = folder / f"{name}.json"
         truth = folder / f"truth-{split.digest(self.classes)[:10]}.json"
-        if not truth.exists():
-            coco.write_truth(truth, split, self.classes)
+        coco.write_detections(found, _as_dicts(predictions))
+        coco.write_truth(truth, split, self.classes)
+        return [found, truth]
 
 
 def _as_dicts(predictions: Detections) -> list[dict[str, np.ndarray]]:

@@ -13,9 +13,11 @@ import wandb_workspaces.workspaces as ws
 from dendritic.config import WandbConfig
 from dendritic.errors import DendriticError
 from dendritic.report.build import Report
-from dendritic.report.labels import NOISE_TITLES
-from dendritic.report.records import CONDITIONS
+from dendritic.studies import all_studies
+from dendritic.suites.paper import PAPER_NOISES
 from dendritic.tracking.live import start
+
+_TITLES = {"clean": "Clean"} | PAPER_NOISES.titles
 
 
 def make_workspace(entity: str, project: str) -> Any:
@@ -28,13 +30,13 @@ def make_workspace(entity: str, project: str) -> Any:
 
     def against(key: str, section: str) -> list[Any]:
         return [
-            wr.ScatterPlot(NOISE_TITLES[n], x=wr.Config(key), y=wr.SummaryMetric(f"{section}/{n}"))
-            for n in CONDITIONS
+            wr.ScatterPlot(_TITLES[n], x=wr.Config(key), y=wr.SummaryMetric(f"{section}/{n}"))
+            for n in _TITLES
         ]
 
     sections: dict[str, list[Any]] = {
         "Conv against DDC": [
-            wr.BarPlot(NOISE_TITLES[n], [wr.SummaryMetric(f"score/{n}")], **arm) for n in CONDITIONS
+            wr.BarPlot(_TITLES[n], [wr.SummaryMetric(f"score/{n}")], **arm) for n in _TITLES
         ],
         "Training": [wr.LinePlot(key, y=[key], **arm) for key in ("train/loss", "train/lr")],
         "Alpha, on validation data": against("conv_alpha", "val_score"),
@@ -55,24 +57,25 @@ def log_tables(report: Report, settings: WandbConfig, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     remote = start(settings, settings.mode, folder, name="tables", job_type="report")
     with remote:
-        remote.summary["finding"] = report.finding()
+        remote.summary["finding"] = "\n".join(map(str, report.findings))
         for number, table in enumerate(report.tables, 1):
             key = f"tables/{number:02}_" + re.sub(r"\W+", "_", table.name, flags=re.ASCII)[:60]
-            rows = [[*row, table.title] for row in table.rows]
+            rows = [[*row, table.heading] for row in table.texts()]
             remote.log({key: wandb.Table([*table.header, "Table"], rows)})  # type: ignore[arg-type]
 
 
 def upload(folder: Path, settings: WandbConfig) -> None:
-    report = Report.of(folder)
-    logs = [log for log in folder.glob("*/wandb/offline-run-*") if not any(log.glob("*.synced"))]
-    place = [
-        "--project",
-        settings.project,
-        *(["--entity", settings.entity] if settings.entity else []),
-    ]
-    for log in sorted(logs):
-        if subprocess.run(
-            [sys.executable, "-m", "wandb", "sync", *place, log.absolute()]
-        ).returncode:
+    report = Report.of(folder, all_studies())
+    place = ["--project", settings.project]
+    place += ["--entity", settings.entity] if settings.entity else []
+    for log in sorted(folder.glob("*/wandb/offline-run-*")):
+        if not _is_synced(log):
+            subprocess.run([sys.executable, "-m", "wandb", "sync", *place, log.absolute()])
+        if not _is_synced(log):
             raise DendriticError(f"W&B did not take {log}. Nothing is lost: repeat the command")
     log_tables(report, settings, folder / "report")
+
+
+def _is_synced(log: Path) -> bool:
+    """`wandb sync` exits with 0 even when the server refuses. It leaves this mark on success."""
+    return any(log.glob("*.synced"))

@@ -14,9 +14,11 @@ from PIL import Image
 from dendritic.config import WandbConfig
 from dendritic.files import digest
 from dendritic.noise import NOISES, add_noise
-from dendritic.runs.folder import Epoch, Manifest, Run, Score
+from dendritic.runs.folder import Run
+from dendritic.runs.format import Epoch, Manifest, Score
 
 log = logging.getLogger(__name__)
+_MODES_TO_TRY = {"online": ["online", "offline"], "offline": ["offline"], "disabled": []}
 
 
 def start(settings: WandbConfig, mode: str, folder: Path, **options: Any) -> Any:
@@ -40,26 +42,26 @@ def start(settings: WandbConfig, mode: str, folder: Path, **options: Any) -> Any
 
 def run_config(manifest: Manifest) -> dict[str, Any]:
     """The recipe, flat, with names to group by. Paths are left out."""
-    recipe, config = manifest.recipe, manifest.config
+    recipe, names = manifest.recipe, manifest.names
     flat = {
         f"{section}_{key}": value
         for section in ("model", "conv", "data", "train")
         for key, value in recipe[section].items()
     }
-    names = {section: config[section]["name"] for section in ("model", "conv", "data")}
     arm = f"{names['model']}-{names['conv']}-{names['data']}-{digest(flat)[:6]}"
     return flat | names | {"seed": recipe["seed"], "arm": arm}
 
 
-def score_keys(score: Score) -> dict[str, float]:
-    """`score/NOISE` is accuracy or mAP@0.5 under the default condition, whatever the task."""
+def score_keys(score: Score, manifest: Manifest) -> dict[str, float]:
+    """`score/NOISE` is the main metric on the run's own test split, under standard scoring."""
     condition = score.condition
-    default = condition.split == "test" and condition.is_standard
-    values = {
-        f"{m}/{condition.noise if default else condition.key}": v for m, v in score.metrics.items()
-    }
-    if condition.is_standard:
-        section = "score" if default else f"{condition.split}_score"
+    own_content = manifest.contents.get(condition.split, condition.content) == condition.content
+    is_own = score.data == manifest.data and own_content
+    plain = is_own and score.is_standard and not condition.suite
+    name = condition.noise if plain and condition.split == "test" else condition.key
+    values = {f"{metric}/{name}": value for metric, value in score.metrics.items()}
+    if plain:
+        section = "score" if condition.split == "test" else f"{condition.split}_score"
         values[f"{section}/{condition.noise}"] = score.main_metric
     return values
 
@@ -70,9 +72,7 @@ class Tracker:
         self._remote: Any = None
 
     def __enter__(self) -> "Tracker":
-        for mode in {"online": ["online", "offline"], "offline": ["offline"]}.get(
-            self._settings.mode, []
-        ):
+        for mode in _MODES_TO_TRY[self._settings.mode]:
             with self._guarded(f"start {mode}"):
                 self._start(mode)
                 break
@@ -90,8 +90,8 @@ class Tracker:
             mode,
             self._run.folder,
             id=manifest.wandb_id,
-            name=self._run.folder.name,
-            group=config["arm"],
+            name=self._settings.name or self._run.folder.name,
+            group=os.environ.get("WANDB_RUN_GROUP") or config["arm"],
             job_type="train",
             config=config,
             resume="allow" if mode == "online" else None,
@@ -114,9 +114,9 @@ class Tracker:
             return
         with self._guarded("log the scores"):
             for score in self._run.scores():
-                self._remote.summary.update(score_keys(score))
+                self._remote.summary.update(score_keys(score, self._run.manifest()))
             # Logging takes a step, which a resumed run still needs for its next epoch.
-            if self._run.status == "trained" and self._run.sample.exists():
+            if self._run.manifest().shares_sample and self._run.sample.exists():
                 self._remote.log({"samples": self._samples()})
         with self._guarded("finish"):
             self._remote.finish(exit_code=int(kind is not None))

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from dendritic.cache import cache_dir
 from dendritic.config import Config, Precision
-from dendritic.errors import DendriticError
+from dendritic.errors import DendriticError, counted
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _GLIBC = ctypes.CDLL("libc.so.6") if platform.libc_ver()[0] == "glibc" else None
@@ -87,11 +87,17 @@ def first_free(cards: list[str]) -> tuple[int, Any]:
 
 
 def describe(device: torch.device) -> dict[str, Any]:
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
+    model = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
     return {
         "device": device.type,
-        "name": name,
+        "name": model,
         "cpu": torch.backends.cpu.get_cpu_capability(),
         "threads": torch.get_num_threads(),
         "system": platform.system(),
     }
+
+
+def name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{device} ({torch.cuda.get_device_name(device)})"
+    return f"cpu ({counted(torch.get_num_threads(), 'thread')})" if device.type == "cpu" else "mps"

@@ -1,5 +1,6 @@
 """The training loop. Every random choice follows from the seed and the epoch, so it can resume."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -8,25 +9,32 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dendritic.config import MAIN_METRIC, Config
-from dendritic.data.dataset import Dataset
-from dendritic.errors import Diverged
+from dendritic.config import Config
+from dendritic.data.dataset import Split
+from dendritic.errors import DendriticError, Diverged
 from dendritic.models.weights import load_tensors, save_tensors
-from dendritic.runs.folder import Epoch, Run
+from dendritic.runs.folder import Run
+from dendritic.runs.format import Epoch
 from dendritic.tasks.base import Batch, Feed
 from dendritic.training.diagnosis import explain_blow_up
 from dendritic.training.stepper import Stepper, learning_rate
 
+log = logging.getLogger(__name__)
+
 
 def epoch_steps(config: Config, images: int, epoch: int) -> list[list[np.ndarray]]:
     """For each step, the image indices of each of its passes."""
-    order, size = (
-        np.random.default_rng([config.seed, epoch]).permutation(images),
-        config.train.batch_size,
-    )
+    order = np.random.default_rng([config.seed, epoch]).permutation(images)
+    size = config.train.batch_size
+    cuts = list(range(size, images, size))
     # Batch norm cannot train on one 1×1 map, so a last lone image joins the batch before it.
-    batches = np.split(order, range(size, images - (size > 1), size))
-    return [np.array_split(b, max(1, min(config.train.accumulate, len(b) // 2))) for b in batches]
+    if size > 1 and images % size == 1:
+        cuts = cuts[:-1]
+    steps = []
+    for batch in np.split(order, cuts):
+        passes = max(1, min(config.train.accumulate, len(batch) // 2))
+        steps.append(np.array_split(batch, passes))
+    return steps
 
 
 def run_epoch(
@@ -44,19 +52,29 @@ def run_epoch(
         yield passes, lr, stepper(passes, lr)
 
 
+def resume(stepper: Stepper, run: Run) -> list[Epoch]:
+    """Loads the run's checkpoint, if it has a sound one, and returns the epochs that it covers."""
+    if not run.checkpoint.exists():
+        return []
+    try:
+        state = load_tensors(run.checkpoint)
+    except DendriticError as error:
+        log.warning("%s. Training starts again from the first epoch.", error)
+        return []
+    stepper.load_state_dict(state)
+    return [Epoch(**entry) for entry in state["history"]]
+
+
 def train(
     stepper: Stepper,
-    dataset: Dataset,
+    split: Split,
+    watched: Split | None,
     run: Run,
+    history: list[Epoch],
     on_step: Callable[[int, int], None],
-    on_epoch: Callable[[list[Epoch]], None],
-) -> None:
-    task, model, split = stepper.task, stepper.model, dataset.splits["train"]
-    config, history = task.config, []
-    if run.checkpoint.exists():
-        state = load_tensors(run.checkpoint)
-        stepper.load_state_dict(state)
-        history = [Epoch(**entry) for entry in state["history"]]
+) -> Iterator[Epoch]:
+    """Adds the remaining epochs to `history`, and yields each one once it is saved."""
+    task, model, config = stepper.task, stepper.model, stepper.task.config
     feed, steps = task.feed(split), len(epoch_steps(config, len(split), 0))
 
     for epoch in range(len(history), config.train.epochs):
@@ -66,9 +84,10 @@ def train(
             on_step(epoch * steps + len(tallies), config.train.epochs * steps)
         losses, counted, unhealthy = torch.stack(tallies).cpu().double().T
         if unhealthy.mean() > 0.5:
+            cause = explain_blow_up(model, passes[0]["img"], config.conv, stepper.precision)
             raise Diverged(
                 f"diverged in epoch {epoch + 1}: {int(unhealthy.sum())} of {steps} steps were not "
-                f"finite. {explain_blow_up(model, passes[0]['img'], config, stepper.precision)}"
+                f"finite. {cause}"
             )
         entry = Epoch(
             epoch=epoch + 1,
@@ -77,14 +96,12 @@ def train(
             skipped_steps=int((counted == 0).sum()),
             seconds=round(time.perf_counter() - start, 3),
         )
-        if config.eval.every and (epoch + 1) % config.eval.every == 0:
-            held_out = dataset.splits["val"]
-            predictions = task.predict(model.eval(), task.prepare(held_out)[0])
-            metrics = task.score(predictions, held_out).metrics
-            entry.validation = metrics[MAIN_METRIC[config.model.task]]
+        if watched is not None and (epoch + 1) % config.eval.every == 0:
+            predictions = task.predict(model.eval(), task.prepare(watched)[0])
+            entry.validation = task.score(predictions, watched).metrics[task.main_metric]
         history.append(entry)
         if len(history) < config.train.epochs:  # the last epoch is saved as the weights
             records = [entry.model_dump() for entry in history]
             save_tensors(run.checkpoint, stepper.state_dict() | {"history": records})
         run.write_history(history)
-        on_epoch(history)
+        yield entry

@@ -1,3 +1,0 @@
-# @package _global_
-eval:
-  adapt_bn: true

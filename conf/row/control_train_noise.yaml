@@ -1,4 +1,0 @@
-# @package _global_
-# One noise is trained on, so that the other five stay unseen.
-train:
-  noise: [gaussian]

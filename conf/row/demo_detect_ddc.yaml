@@ -1,5 +1,0 @@
-# @package _global_
-defaults:
-  - override /model: yolov8n
-  - override /data: digit_scenes
-  - override /conv: ddc

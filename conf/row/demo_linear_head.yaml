@@ -1,8 +1,0 @@
-# @package _global_
-defaults:
-  - demo_den
-  - _self_
-
-model:
-  name: linear_head
-  head: linear

@@ -1,3 +1,0 @@
-# @package _global_
-defaults:
-  - override /model: efficientnet_b0

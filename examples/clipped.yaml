@@ -1,0 +1,2 @@
+kind: clipped.py:Clipped
+layers: stem

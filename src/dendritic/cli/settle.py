@@ -1,0 +1,120 @@
+"""From one job's composed settings to a checked `Config`."""
+
+from difflib import get_close_matches
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from dendritic import own_code
+from dendritic.arms import Arm
+from dendritic.conf_files import Settings
+from dendritic.config import Config
+from dendritic.errors import DendriticError, choices_hint
+from dendritic.models import names
+from dendritic.models.restore import names_code, recorded_settings
+from dendritic.runs.identity import model_recipe
+from dendritic.runs.lineage import parent_run
+from dendritic.suites import Suite
+
+
+def settle(values: Settings) -> tuple[Config, dict[str, str]]:
+    """Also returns the keys that were set but have no effect on this job, and why."""
+    values = dict(values)
+    idle: dict[str, str] = {}
+    if isinstance(values.get("conv"), dict):
+        values["conv"] = _layer_settings(values)
+    for group, base in (("conv", Arm), ("noise", Suite)):
+        if isinstance(section := values.get(group), dict):
+            kind = str(section.get("kind"))
+            fields = own_code.find_kind(base, kind, f"{group}.kind").model_fields  # type: ignore[attr-defined]
+            values[group] = {key: section[key] for key in section if key in fields}
+            reason = f"{group}={section.get('name', kind)} has no such setting"
+            idle |= {f"{group}.{key}": reason for key in section if key not in fields}
+    config = validate(values)
+    return config, idle | config.idle_keys()
+
+
+def _layer_settings(values: Settings) -> Settings:
+    """What was chosen, then the run that the weights are from, then the data's protocol."""
+    chosen = {key: value for key, value in values["conv"].items() if value is not None}
+    model, data = values.get("model") or {}, values.get("data") or {}
+    inherited: Settings = {}
+    if parent := parent_run(model.get("weights"), str(values.get("runs_dir"))):
+        inherited = recorded_settings(parent.manifest())["conv"]
+        if names_code(inherited):
+            if "kind" not in chosen:
+                raise DendriticError(
+                    f"{parent.folder} used its owner's own layer. Name it with conv=FILE.yaml, or "
+                    "choose another conv"
+                )
+            inherited = {}
+    kind = chosen.get("kind") or ("custom" if "target" in chosen else inherited.get("kind", "conv"))
+    if inherited.get("kind") != kind:
+        inherited = {}
+    if not model.get("pretrained") and not model.get("weights"):
+        fields = own_code.find_kind(Arm, kind, "conv.kind").model_fields
+        protocol = {} if own_code.is_own(kind) else data.get("conv_defaults") or {}
+        inherited = {key: value for key, value in protocol.items() if key in fields}
+    return {"name": kind.rpartition(":")[2], "kind": kind} | inherited | chosen
+
+
+def validate(values: Settings) -> Config:
+    try:
+        config = Config.model_validate(values)
+    except ValidationError as error:
+        raise DendriticError("\n".join(map(_describe, error.errors()))) from error
+    model = config.model
+    if model.source != "custom" and not names.exists(model.source, str(model.arch)):
+        raise DendriticError(f"model.arch={model.arch} is not a network that {model.source} has")
+    if names.is_detector(model.source, str(model.arch)) != (config.task == "detection"):
+        raise DendriticError(
+            f"model={model.name} cannot do {config.task}. Detectors are yolo11n, yolov8n, yolov5n "
+            "and their other sizes; every other model is a classifier"
+        )
+    model_recipe(model), config.conv.identity()  # both fail if the user's own file is missing
+    return config
+
+
+def all_keys(section: type[BaseModel] = Config, prefix: str = "") -> list[str]:
+    """Those of the schema, and of every built-in layer and suite."""
+    keys = []
+    for name, field in section.model_fields.items():
+        kind: Any = field.annotation
+        if not (isinstance(kind, type) and issubclass(kind, BaseModel)):
+            keys.append(prefix + name)
+            continue
+        for variant in own_code.built_in(kind).values() if kind in (Arm, Suite) else [kind]:
+            keys += all_keys(variant, f"{prefix}{name}.")
+    return list(dict.fromkeys(keys))
+
+
+def unknown_key(key: str) -> DendriticError:
+    parent = key.rpartition(".")[0]
+    homes = [known for known in all_keys() if known.endswith(f".{key}")]
+    if homes:
+        return DendriticError(f"unknown key {key}. Did you mean {' or '.join(homes)}?")
+    prefix, depth = f"{parent}." if parent else "", key.count(".") + 1
+    siblings = [".".join(k.split(".")[:depth]) for k in all_keys() if k.startswith(prefix)]
+    choices = dict.fromkeys(siblings if parent else [*siblings, "experiment", "row"])
+    return DendriticError(f"unknown key {key}. {choices_hint(key, choices)}")
+
+
+def unknown_option(group: str, option: str, options: list[str]) -> DendriticError:
+    hint = choices_hint(option, options)
+    if group == "model":
+        similar = ", ".join(get_close_matches(option, names.timm_names()))
+        hint += f", another YOLO size, any timm name{similar and f' (such as {similar})'}"
+    return DendriticError(f"{group}={option} does not exist. {hint}, or your own FILE.yaml")
+
+
+def _describe(problem: Any) -> str:
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    if problem["type"] == "extra_forbidden":
+        return str(unknown_key(key))
+    if problem["type"] == "missing":
+        return f"{key} is not set"
+    if problem["type"] == "string_unicode":
+        return f"{key}={problem['input']!r} is not UTF-8. Rename the file or folder"
+    return f"{key}={problem['input']!r}: {problem['msg']}"

@@ -1,0 +1,49 @@
+"""Releases that changed what training or scoring computes, and which results that touches.
+
+To record a change, raise `REVISION` and add it to a list here.
+"""
+
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from dendritic import own_code
+from dendritic.runs.format import Manifest, Score
+from dendritic.suites import Suite
+
+REVISION = 2
+
+
+class Change(NamedTuple):
+    revision: int  # the first with the new behaviour
+    what: str
+    touches: Callable[..., bool]  # given the manifest, and for scoring the score
+
+
+def _gated_a_skipped_block(manifest: Manifest) -> bool:
+    patterns = manifest.recipe["conv"].get("skip", [])
+    return any(fnmatchcase(name, f"{p}.*") for name in manifest.swapped_layers for p in patterns)
+
+
+def _lacks_a_class(manifest: Manifest, score: Score) -> bool:
+    return not score.nonfinite and not all(map(any, score.details.get("confusion", [])))
+
+
+TRAINING = [Change(2, "conv.skip did not skip a block by its name", _gated_a_skipped_block)]
+SCORING = [Change(2, "a class with no images had a recall of 0", _lacks_a_class)]
+
+
+def outdated_training(manifest: Manifest) -> str | None:
+    """What was different when this run was trained, if that touches it."""
+    revision = min(stretch.revision for stretch in manifest.stretches)
+    return next((c.what for c in TRAINING if revision < c.revision and c.touches(manifest)), None)
+
+
+def outdated_score(manifest: Manifest, score: Score, suite: Suite | None = None) -> str | None:
+    """Without `suite`, only a built-in one's revision is known."""
+    if score.suite is not None:
+        live = suite or own_code.built_in(Suite).get(score.suite.settings.get("kind", "paper"))
+        if live is not None and score.suite.revision < live.revision:
+            return f"{score.suite.title} gave other pixels"
+    changes = (change for change in SCORING if score.revision < change.revision)
+    return next((change.what for change in changes if change.touches(manifest, score)), None)
