@@ -2,21 +2,21 @@
 
 import platform
 import re
-import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dendritic.cli.compose import JobSpec, Request, expand
-from dendritic.cli.session import hydra_session
+from dendritic.check import timing
+from dendritic.cli.compose import configure
 from dendritic.config import Config
 from dendritic.nn.swap import select_convolutions
 from dendritic.training.hardware import resolve_device
 
 DEVICE = resolve_device("auto")
+seconds = partial(timing.seconds, device=DEVICE)
 
 
 class UnfoldConv2d(nn.Conv2d):
@@ -41,21 +41,8 @@ def with_unfold(model: nn.Module) -> nn.Module:
     return model
 
 
-def sweep(*arguments: str, multirun: bool = True) -> list[JobSpec]:
-    with hydra_session() as hydra:
-        return expand(Request(hydra, arguments, multirun))
-
-
 def configured(*arguments: str) -> Config:
-    return sweep(*arguments, multirun=False)[0].config
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    if DEVICE.type != "cpu":
-        torch.accelerator.synchronize()
-    return time.perf_counter() - start
+    return configure(arguments)
 
 
 def hardware() -> str:

@@ -27,15 +27,16 @@ from dendritic.cli import evaluate, train
 from dendritic.data import load_dataset
 from dendritic.data.dataset import Split
 from dendritic.data.images import resize
-from dendritic.job import Job
+from dendritic.job.finding import Job
+from dendritic.job.pipeline import assemble
 from dendritic.metrics import mean_average_precision
 from dendritic.models import yolo
 from dendritic.models.build import build_model
-from dendritic.report.records import CONDITIONS
+from dendritic.noise import NOISES
 from dendritic.runs import coco
 from dendritic.runs.folder import Run
 
-MODEL = "yolo11n"
+MODEL, CONDITIONS = "yolo11n", ("clean", *NOISES)
 PLAIN = [
     "train.augment.mosaic=0",
     "train.augment.scale=0",
@@ -129,11 +130,11 @@ def their_training(job: list[str], folder: Path) -> tuple[list[float], list[floa
         hsv_h=augment.hsv[0], hsv_s=augment.hsv[1], hsv_v=augment.hsv[2], fliplr=augment.flip,
         amp=DEVICE.type == "cuda", pretrained=False, plots=False, val=False,
     )  # fmt: skip
-    found = Job.find(config, [])
-    network, task, _ = found.assemble(DEVICE, trained=False)
+    found = Job.find(config)
+    network, task, _ = assemble(found, DEVICE, trained=False)
     network.load_state_dict(model.trainer.model.state_dict())
-    predictions = task.predict(network.eval(), task.prepare(found.scored)[0])
-    return losses, marks, task.score(predictions, found.scored).metrics["map50"]
+    predictions = task.predict(network.eval(), task.prepare(found.scored.split)[0])
+    return losses, marks, task.score(predictions, found.scored.split).metrics["map50"]
 
 
 def our_training(job: list[str], folder: Path) -> tuple[list[float], list[float], float]:
@@ -163,8 +164,8 @@ def their_scoring(job: list[str], run: Path, folder: Path) -> float:
 def our_scoring(job: list[str], run: Path, folder: Path) -> float:
     """The run's weights, filed as a 640 px run, and scored with an empty cache."""
     os.environ["DENDRITIC_CACHE"] = str(folder / "cache")
-    found = Job.find(configured(*job, f"runs_dir={folder}"), [])
-    manifest = found.assemble(DEVICE, trained=False)[2]
+    found = Job.find(configured(*job, f"runs_dir={folder}"))
+    manifest = assemble(found, DEVICE, trained=False)[2]
     found.run.write_manifest(manifest.model_copy(update={"status": "trained"}))
     found.run.weights.write_bytes((run / "weights.pt").read_bytes())
     import dendritic.cli.sweep  # noqa: F401  # imports are not timed
@@ -199,7 +200,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=["tracking", "epoch", "scoring", "map"])
     parser.add_argument("--keep", type=Path, help="a folder that keeps the runs between calls")
     options = parser.parse_args()
-    job = [f"model={MODEL}", f"data.root={options.root}", "wandb.mode=disabled"]
+    job = [f"model={MODEL}", f"data.root={options.root}", "wandb.mode=off"]
     print(hardware())
     fresh = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
     with tempfile.TemporaryDirectory() as name, fresh:

@@ -49,7 +49,7 @@ def multiply_runs(source: Path, target: Path, count: int) -> None:
 
 def main() -> None:
     job = [f"model={EXAMPLES / 'small_net.yaml'}", "data=folder", "data.image_size=64"]
-    job += ["train.epochs=1", "wandb.mode=disabled"]
+    job += ["train.epochs=1", "wandb.mode=off"]
     sweep = ["-m", *job, "data.root=40", "conv=ddc,conv", "train.lr=1e-4,3e-4,1e-3,3e-3,0.01,0.03"]
     for count in (40, 500, 5000):
         write_photos(str(count), count)

@@ -1,10 +1,11 @@
-"""How near trained runs are to blowing up. Takes the overrides that trained them.
+"""How near runs are to blowing up, at their last epoch. Takes the overrides that trained them.
 
     python benchmarks/stability.py experiment=alpha model=yolo11n_cls train.epochs=1 seed=0
 
 Share: of a training batch's energy at the input of a convolution, the most that one image holds.
 Headroom: the largest power of two by which that batch can be multiplied with a finite output.
-Then the count of outputs that are not finite under autocast, on 64 images in each condition.
+Then the count of outputs that are not finite in each precision, on 64 training images in each
+condition.
 """
 
 import sys
@@ -16,10 +17,11 @@ from common import DEVICE
 from tabulate import tabulate
 from torch import Tensor, nn
 
-from dendritic.cli import compose, overrides
-from dendritic.job import Job
-from dendritic.models.weights import load_weights
-from dendritic.scoring import treatment
+from dendritic.cli.compose import Request, expand
+from dendritic.cli.session import hydra_session
+from dendritic.job.finding import Job
+from dendritic.job.pipeline import assemble
+from dendritic.models.weights import load_tensors
 from dendritic.training.hardware import autocast
 
 IMAGES, LARGEST_FACTOR = 64, 1024
@@ -54,26 +56,37 @@ def headroom(model: nn.Module, x: Tensor) -> str:
 
 @torch.no_grad()
 def measure(job: Job) -> list[object]:
-    label = f"{job.config.model.name} {job.config.conv.title} seed={job.config.seed}"
-    if job.run.status == "diverged":
+    run, epochs = job.run, len(job.run.history())
+    label = (
+        f"{job.config.model.name} {job.config.conv.label} seed={job.config.seed}, epoch {epochs}"
+    )
+    if run.status == "diverged":
         return [label, "diverged"]
-    model, task, _ = job.assemble(DEVICE, trained=True)
-    load_weights(model.eval(), job.run.weights)
+    model, task, _ = assemble(job, DEVICE, trained=True)
+    state = (
+        load_tensors(run.weights)
+        if run.status == "trained"
+        else load_tensors(run.checkpoint)["model"]
+    )
+    model.eval().load_state_dict(state)
     split = job.dataset.splits["train"]
     x = next(task.feed(split)(0, [np.arange(min(IMAGES, len(split)))]))["img"]
-    few = job.scored.subset(np.arange(min(IMAGES, len(job.scored))))
-    noisy = task.prepare(few, [treatment(condition) for condition in job.conditions])
+    few = split.subset(np.arange(min(IMAGES, len(split))))
+    noisy = task.prepare(
+        few, [condition.treatment(job.config.noise) for condition in job.conditions]
+    )
     row = [label, f"{largest_share(model, x):.0%}", headroom(model, x)]
-    for precision in ("bf16", "fp16"):
+    for precision in ("fp32", "bf16", "fp16"):
         with autocast(DEVICE, precision):
             row.append(sum(not_finite(model, x) for each in noisy for _, x in task.inputs(each)))
     return row
 
 
 if __name__ == "__main__":
-    with compose.hydra_session():
-        specs = compose.expand(overrides.parse(sys.argv[1:]), multirun=True)
-    found = (Job.find(spec.config, spec.overrides, trained=True) for spec in specs)
-    jobs = {job.run.folder: job for job in found}.values()  # an α sweep has one baseline
-    header = ("Run", "Share", "Headroom", "bf16", "fp16")
+    with hydra_session() as hydra:
+        specs = expand(Request(hydra, sys.argv[1:], multirun=True))
+    found = (Job.find(spec.config) for spec in specs)
+    # An α sweep has one baseline.
+    jobs = {job.run.folder: job for job in found if job.run.history()}.values()
+    header = ("Run", "Share", "Headroom", "fp32", "bf16", "fp16")
     print(tabulate(map(measure, jobs), header, "pipe", disable_numparse=True))

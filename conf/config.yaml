@@ -14,6 +14,7 @@ seed: 0
 runs_dir: runs
 run: null
 device: auto
+layout: auto
 workers: null
 row: null
 rows: {}
@@ -82,6 +83,7 @@ train:
   noise_share: 0.5
   checkpointing: auto
   compile: false
+  cuda_graph: auto
 
 noise:
   kind: paper

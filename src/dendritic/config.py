@@ -179,6 +179,7 @@ class TrainConfig(Section):
     noise_share: Share
     checkpointing: Annotated[Literal["auto", True, False], UNHASHED]
     compile: Annotated[bool, UNHASHED]
+    cuda_graph: Annotated[Literal["auto", True, False], UNHASHED]
 
     def idle_keys(self) -> dict[str, str]:
         idle = {}
@@ -238,6 +239,7 @@ class Config(Section):
     runs_dir: Text
     run: Text | None
     device: str
+    layout: Literal["auto", "channels_last", "contiguous"]
     workers: Natural | None
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dendritic.arithmetic import memory_layout
 from dendritic.conf_files import read_own_section
 from dendritic.config import Config
 from dendritic.data import listing
@@ -116,4 +117,5 @@ def load_run(
     if not run.is_intact(run.weights):
         raise DendriticError(f"{run.weights} is not the file that this run saved")
     trained = TrainedModel(network, config, manifest).eval()
-    return trained.to(resolve_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    place = resolve_device(device)
+    return trained.to(place, memory_format=memory_layout(config.layout, place))  # type: ignore[call-overload]

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from dendritic.arithmetic import scoring_mode
 from dendritic.data.dataset import Split
 from dendritic.data.prepared import PreparedImages
 from dendritic.errors import DendriticError
@@ -63,5 +64,6 @@ def adapt_batch_norm(model: nn.Module, task: Task, images: PreparedImages) -> nn
         seen += len(indices)
         for norm in norms:
             norm.train().momentum = len(indices) / seen
-        adapted(x if len(x) > 1 else x.repeat(2, 1, 1, 1))
+        with scoring_mode(task.device):
+            adapted(x if len(x) > 1 else x.repeat(2, 1, 1, 1))
     return adapted.eval()

@@ -220,8 +220,8 @@ def test_imports_stay_light(code, absent):
 
 
 def test_imports_flow_one_way():
-    order = """errors files cache section own_code conf_files noise nn arms suites config metrics data
-        runs models tasks training scoring report studies tracking job inference drawing cli"""
+    order = """errors files cache section own_code conf_files noise nn arithmetic arms suites config metrics data
+        runs models tasks training scoring report studies tracking job inference drawing check cli"""
     rank = {name: number for number, name in enumerate(order.split())}
     source = ROOT / "src" / "dendritic"
     for path in (

@@ -47,8 +47,8 @@ def cases(draw):
     x = torch.randn(draw(st.integers(1, 3)), layer.in_channels, *draw(pairs(1, 9)))
     if draw(st.booleans()):
         x = x.to(memory_format=torch.channels_last)
-    try:
-        nn.Conv2d._conv_forward(layer, x, layer.weight, layer.bias)
+    try:  # in float64, since oneDNN crashes on some dilated 1×1 layers
+        nn.Conv2d._conv_forward(layer, x.double(), layer.weight.double(), None)
     except RuntimeError:
         assume(False)
     frozen = draw(st.sampled_from([None, None, "x", "weight"]))
@@ -63,17 +63,20 @@ def test_kernel_matches_unfold_however_the_work_is_cut(case, threads, block_wind
         patch.setattr(plan, "PARALLEL_WORK", 0)
         patch.setattr(plan, "BLOCK_WINDOW", block_window)
         patch.setattr(cpu, "thread_count", lambda: threads)
-        plan.make_plan.cache_clear()
+        kernels._route.cache_clear()
         assert_matches_unfold(*case)
-    plan.make_plan.cache_clear()
+    kernels._route.cache_clear()
 
 
-@settings(max_examples=60)
-@given(cases())
-def test_plain_torch_path_matches_unfold(case):
+@settings(max_examples=200)
+@given(cases(), st.sampled_from([(torch.float32, 2e-5)] * 3 + [(torch.bfloat16, 3e-2)]))
+def test_plain_torch_path_matches_unfold(case, precision):
+    (layer, x), (dtype, tolerance) = case, precision
+    case = layer.to(dtype), x.detach().to(dtype).requires_grad_(x.requires_grad), tolerance
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(kernels, "_FUSED", False)
-        patch.setattr(kernels, "_UNFOLDED_ELEMENTS", 500)
+        patch.setattr(kernels.plain, "_UNFOLDED_ELEMENTS", 500)
+        kernels._route.cache_clear()
         assert_matches_unfold(*case)
 
 
@@ -103,6 +106,7 @@ def test_large_input_on_all_threads(kernel, groups, two_threads):
 
 def test_bfloat16_on_a_cpu_without_it(monkeypatch):
     monkeypatch.setattr(cpu.simd, "NATIVE_BF16", False)
+    kernels._route.cache_clear()
     layer = DendriticConv2d(5, 7, 3, alpha=0.1, dtype=torch.bfloat16)
     assert_matches_unfold(layer, torch.randn(2, 5, 6, 6).bfloat16().requires_grad_(), 3e-2)
 

@@ -132,8 +132,8 @@ def test_without_a_sound_numba_the_layer_warns_once_and_is_right(fault, unchecke
     if fault == "absent":
         monkeypatch.setitem(sys.modules, "dendritic.nn.kernels.cpu", None)
     else:
-        forward = cpu.forward
-        monkeypatch.setattr(cpu, "forward", lambda *args: forward(*args[:-1], 0.0))
+        forward = cpu.Convolution.forward
+        monkeypatch.setattr(cpu.Convolution, "forward", lambda *args: 1.1 * forward(*args))
     with pytest.warns(RuntimeWarning, match="numba kernel failed its self-check") as warned:
         for _ in range(2):
             x = torch.randn(2, 3, 6, 6, requires_grad=True)
@@ -146,7 +146,7 @@ def test_running_out_of_memory_does_not_turn_a_kernel_off(unchecked, monkeypatch
         raise torch.OutOfMemoryError
 
     with monkeypatch.context() as patch, pytest.raises(torch.OutOfMemoryError):
-        patch.setattr(cpu, "forward", full)
+        patch.setattr(cpu.Convolution, "forward", full)
         kernel_path(torch.device("cpu"), torch.float32)
     assert kernel_path(torch.device("cpu"), torch.float32) == "numba"
 

@@ -1,20 +1,28 @@
 """On a GPU these run the real kernels. Without one they run in Triton's interpreter."""
 
+import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
+from helpers import ROOT
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from oracles import assert_matches_unfold
 
 from dendritic import DendriticConv2d
 from dendritic.nn import kernels
-from dendritic.nn.kernels import op, selfcheck
+from dendritic.nn.kernels import selfcheck
 
 pytest.importorskip("triton")
+import triton
+import triton.language as tl
+
 from dendritic.nn.kernels import cuda
+from dendritic.nn.kernels.cuda.launch import Launch
+from dendritic.nn.kernels.cuda.programs import for_tf32
 
 GPU = torch.cuda.is_available()
 DEVICE = "cuda" if GPU else "cpu"
@@ -40,13 +48,31 @@ LAYERS = {
 
 @pytest.fixture(autouse=True)
 def through_triton(monkeypatch):
-    monkeypatch.setattr(op, "_backend", lambda is_cuda: cuda)
+    """With a GPU nothing is replaced, so the real dispatch is what runs."""
+    if not GPU:
+        monkeypatch.setattr(kernels, "kernel_path", lambda *_: "triton")
+    elif kernels.kernel_path(torch.device("cuda"), torch.float32) != "triton":
+        pytest.skip("this card does not take the Triton kernel")
     monkeypatch.setattr(selfcheck, "failures", {})
-    monkeypatch.setattr(kernels, "kernel_path", lambda *_: "triton")
-    selfcheck._check_once.cache_clear()
     precision = torch.backends.cudnn.conv.fp32_precision
+    for remembered in (selfcheck._check_once, kernels._route):
+        remembered.cache_clear()
     yield
+    kernels._route.cache_clear()
     torch.backends.cudnn.conv.fp32_precision = precision
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The name of each program that runs."""
+    names, launch = [], Launch.__call__
+
+    def record(self, *tensors):
+        names.append(self._program.__name__)
+        launch(self, *tensors)
+
+    monkeypatch.setattr(Launch, "__call__", record)
+    return names
 
 
 def case(name, dtype=torch.float32):
@@ -66,46 +92,103 @@ def case(name, dtype=torch.float32):
         (torch.bfloat16, "ieee", 3e-2),
     ],
 )
-def test_matches_unfold(name, dtype, precision, tolerance, monkeypatch):
+def test_matches_unfold(name, dtype, precision, tolerance, launches, monkeypatch):
     if not GPU and (precision == "tf32" or dtype == torch.bfloat16):
         pytest.skip("the interpreter has no TF32 or bfloat16 arithmetic")
     torch.backends.cudnn.conv.fp32_precision = precision
     monkeypatch.setattr(selfcheck, "triton_is_trusted", lambda *_: True)
     assert_matches_unfold(*case(name, dtype), tolerance)
+    assert ("weight_gradient" in launches) == (name not in ("depthwise", "scale"))
 
 
-def test_self_check_passes_inside_inference_mode_and_draws_no_random_numbers():
+@settings(max_examples=25)
+@given(st.data())
+def test_any_stride_padding_and_dilation(data):
+    def pair(low, high):
+        return data.draw(st.tuples(st.integers(low, high), st.integers(low, high)))
+
+    layer = DendriticConv2d(
+        2, 3, pair(1, 3), pair(1, 3), pair(0, 2), pair(1, 2), alpha=0.2, device=DEVICE
+    )
+    x = torch.randn(1, 2, *pair(5, 7), device=DEVICE, requires_grad=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(selfcheck, "triton_is_trusted", lambda *_: True)
+        assert_matches_unfold(layer, x, 5e-3)
+
+
+@given(st.integers(1, 2**31 - 1) | st.integers(1, 700), st.integers(0, 2**31 - 1))
+def test_division_by_multiplication_is_exact(value, number):
+    magic, shift = cuda.divisor(value)
+    assert -(2**31) <= magic < 2**31
+    for each in (number, 2**31 - 1, max(0, number // value * value - 1)):
+        assert (each * (magic % 2**32)) >> shift == each // value
+
+
+@triton.jit
+def round_all(values):
+    places = values + tl.arange(0, 4096)
+    tl.store(places, for_tf32(tl.load(places)))
+
+
+def test_tf32_operands_do_not_shrink():
+    def cut(values):
+        return (values.view(torch.int32) >> 13 << 13).view(torch.float32)
+
+    torch.manual_seed(0)
+    values = torch.randn(4096, device=DEVICE)
+    prepared = values.clone()
+    round_all[(1,)](prepared)
+    assert (cut(values) / values).double().mean() - 1 < -3e-4
+    assert abs((cut(prepared) / values).double().mean() - 1) < 2e-5
+    assert (cut(prepared) / values - 1).abs().max() < 2**-10
+
+
+def test_an_input_that_starts_between_two_vectors():
+    layer, x = case("dense")
+    shifted = torch.empty(x.numel() + 1, device=DEVICE)[1:].view(2, 7, 6, 35).permute(0, 3, 1, 2)
+    assert_matches_unfold(
+        layer.requires_grad_(False), shifted.copy_(x.detach()).requires_grad_(), 5e-3
+    )
+
+
+def test_scoring_checks_and_compiles_no_gradient_and_draws_no_random_numbers(launches):
     layer, x = case("awkward")
     state = torch.get_rng_state()
     with torch.inference_mode():
         layer(x)
-    assert selfcheck._check_once.cache_info().misses == 1
+        layer(x[:1])
+    assert launches == ["output"] * 3
     assert not selfcheck.failures
     assert torch.equal(state, torch.get_rng_state())
 
 
 def test_a_wrong_kernel_is_caught_and_the_result_is_still_right(monkeypatch):
-    forward = cuda.forward
-    monkeypatch.setattr(cuda, "forward", lambda *args: forward(*args[:-1], 0.0))
+    monkeypatch.setattr(cuda.Convolution, "backward", lambda _, grad, x, weight, needs: (x, weight))
     with pytest.warns(RuntimeWarning, match="failed its self-check"):
-        assert_matches_unfold(*case("scale"), tolerance=5e-3)
+        assert_matches_unfold(*case("shortcut"), tolerance=5e-3)
 
 
 def test_dispatch_compiles_as_one_graph():
-    layer, x = case("scale")
+    layer, x = case("shortcut")
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
     assert_matches_unfold(layer, x, tolerance=5e-3, run=compiled)
 
 
 def test_huge_tensors_take_the_plain_path(monkeypatch):
     monkeypatch.setattr(kernels, "_MAX_TRITON_ELEMENTS", 10)
-    monkeypatch.setattr(cuda, "forward", None)
+    monkeypatch.setattr(cuda, "Convolution", None)
     assert_matches_unfold(*case("awkward"), tolerance=5e-3)
 
 
-def test_compiles_for_rtx_and_hopper_cards():
-    script = Path(__file__).with_name("compile_triton.py")
+def test_compiles_for_rtx_and_hopper_cards_with_wide_loads_and_room_for_warps():
+    script = ROOT / "benchmarks" / "compiled.py"
+    layers = ["24,144,1,1,bf16,86", "128,128,3,1,bf16,89", "40,24,3,2,fp16,90", "32,32,3,1,tf32,86"]
     environment = {**os.environ, "TRITON_INTERPRET": "0"}
-    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
+    command = [sys.executable, script, "--json", *layers]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("compiled") >= 12
+    programs = json.loads(done.stdout)
+    assert len(programs) == 3 + 3 * 4
+    for program in programs:
+        assert program["widest load"] == 128 and program["products"] and program["spilled"] <= 8
+        assert program["shared KB"] <= 99 and program["registers"] <= 168

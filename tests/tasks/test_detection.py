@@ -189,3 +189,15 @@ def test_the_cap_on_detections_follows_the_data_and_a_lower_one_is_marked():
         perfect = torch.stack([(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, torch.ones(400)])
         result = task.score([task._suppress(perfect).numpy()], test)
         assert (result.metrics["map50"], result.flags) == (pytest.approx(recall), flags)
+
+
+@pytest.mark.parametrize("boxes", [slice(None), slice(0)])
+def test_the_loss_and_its_gradient_are_ultralytics_own(boxes):
+    model, task, data = assembled(*SCENES, "data.limit=4")
+    batch = next(task.feed(data.splits["train"])(0, [np.arange(4)]))
+    batch |= {key: batch[key][boxes] for key in ("batch_idx", "cls", "bboxes")}
+    batch["img"] = batch["img"][..., :32, :]
+    output, weight = model(batch["img"]), model.model[0].conv.weight
+    ours, theirs = task.loss(output, batch, model), model.loss(batch, output)[0].sum()
+    slopes = [torch.autograd.grad(loss, weight, retain_graph=True) for loss in (ours, theirs)]
+    assert ours == theirs and torch.equal(slopes[0][0], slopes[1][0])

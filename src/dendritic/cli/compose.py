@@ -18,6 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from dendritic.cli import options, overrides, settle
 from dendritic.cli.overrides import for_hydra, is_hydras, key_of
 from dendritic.cli.restoring import settings_of_a_run
+from dendritic.cli.session import hydra_session
 from dendritic.conf_files import Settings, own_section
 from dendritic.config import Config
 from dendritic.errors import DendriticError, choices_hint
@@ -134,6 +135,12 @@ def expand(request: Request) -> list[JobSpec]:
     _refuse_unknown_keys(specs)
     _label(specs)
     return specs
+
+
+def configure(arguments: Sequence[str]) -> Config:
+    """The first job that these overrides make."""
+    with hydra_session() as hydra:
+        return expand(Request(hydra, arguments))[0].config
 
 
 def job_spec(request: Request, job: list[str]) -> JobSpec:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from dendritic.arithmetic import memory_layout
 from dendritic.errors import ONCE, Diverged
 from dendritic.job import artefacts
 from dendritic.job.finding import Job
@@ -61,7 +62,7 @@ def assemble(job: Job, device: torch.device, trained: bool) -> tuple[nn.Module, 
     earlier = None if job.run.status == "new" else job.run.manifest()
     recorded = earlier.swapped_layers if earlier and trained else None
     model, swapped = build_model(config, len(job.dataset.classes), recorded)
-    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(device, memory_format=memory_layout(config.layout, device))  # type: ignore[call-overload]
     if config.eval.adapt_bn:
         batch_norms(model)  # fails now rather than after training
     if config.own_code:

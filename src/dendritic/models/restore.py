@@ -20,6 +20,7 @@ def recorded_settings(manifest: Manifest) -> Settings:
     if "code" in manifest.recipe["conv"]:
         layer |= recorded
     settings["conv"], settings["noise"] = layer, {"kind": "paper"}
+    settings["layout"] = "auto"  # it suited the machine that trained the run
     for group, name in manifest.names.items():
         settings[group]["name"] = name
     settings["model"]["task"], settings["data"]["format"] = manifest.task, manifest.data.format

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.overrides import handle_torch_function, has_torch_function_variadic
 
 from dendritic.nn import kernels
-from dendritic.nn.kernels.geometry import Geometry
+from dendritic.nn.kernels.geometry import Geometry, is_channels_last
 
 
 def dendritic_conv2d(
@@ -35,7 +35,7 @@ def dendritic_conv2d(
     device = x.device.type
     if device != "meta" and torch.is_autocast_enabled(device) and x.dtype != torch.float64:
         dtype = torch.get_autocast_dtype(device)
-        x, weight = x.to(dtype), weight.to(dtype)
+        x, weight = x if x.dtype == dtype else x.to(dtype), weight.to(dtype)
         bias = None if bias is None else bias.to(dtype)
 
     dilation = _pair(dilation)
@@ -50,14 +50,10 @@ def dendritic_conv2d(
 
     y = kernels.convolve(x, weight, bias, geometry, alpha, window_sum)
     # Callers use `.view` on a convolution's output, so the layout must be the one it would have.
-    if not (_channels_last(x) or _channels_last(weight)):
+    if not (is_channels_last(x) or is_channels_last(weight)):
         y = y.contiguous()
     return y if input.dim() == 4 else y[0]
 
 
 def _pair(value: int | Sequence[int]) -> tuple[int, int]:
     return (value, value) if isinstance(value, int) else (value[0], value[-1])
-
-
-def _channels_last(tensor: Tensor) -> bool:
-    return tensor.stride(1) == 1 and tensor.stride(3) > 1

@@ -29,8 +29,22 @@ def _lacks_a_class(manifest: Manifest, score: Score) -> bool:
     return not score.nonfinite and not all(map(any, score.details.get("confusion", [])))
 
 
-TRAINING = [Change(2, "conv.skip did not skip a block by its name", _gated_a_skipped_block)]
-SCORING = [Change(2, "a class with no images had a recall of 0", _lacks_a_class)]
+def _ran_on_cuda(manifest: Manifest, score: Score) -> bool:
+    return manifest.stretches[-1].hardware.get("device") == "cuda"
+
+
+def _ran_on_mps(manifest: Manifest) -> bool:
+    return any(stretch.hardware.get("device") == "mps" for stretch in manifest.stretches)
+
+
+TRAINING = [
+    Change(2, "MPS could get batch norm's gradients wrong", _ran_on_mps),
+    Change(2, "conv.skip did not skip a block by its name", _gated_a_skipped_block),
+]
+SCORING = [
+    Change(2, "a class with no images had a recall of 0", _lacks_a_class),
+    Change(2, "a GPU scored in TF32", _ran_on_cuda),
+]
 
 
 def outdated_training(manifest: Manifest) -> str | None:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dendritic.arithmetic import memory_layout, scoring_mode, to_device
 from dendritic.config import MAIN_METRIC, Config
 from dendritic.data.dataset import Split
 from dendritic.data.prepared import PreparedImages, prepare
@@ -36,14 +37,16 @@ class Task(ABC):
 
     def __init__(self, config: Config, manifest: Manifest, device: torch.device) -> None:
         self.config, self.classes, self.device = config, manifest.classes, device
-        self.main_metric = MAIN_METRIC[manifest.task]
+        self.main_metric, self.layout = (
+            MAIN_METRIC[manifest.task],
+            memory_layout(config.layout, device),
+        )
         mean, std = torch.tensor(manifest.normalisation, device=device)[..., None, None]
         self._scale, self._shift = 1 / (255 * std), -mean / std
 
     def normalise(self, pixels: Tensor) -> Tensor:
-        """uint8 (N, 3, H, W) on any device, as the network's channels-last input."""
-        moved = pixels.to(self.device, non_blocking=True)
-        x = moved.to(torch.float32, memory_format=torch.channels_last)
+        """uint8 (N, 3, H, W) on any device, as the network's input."""
+        x = to_device(pixels, self.device).to(torch.float32, memory_format=self.layout)
         return x.mul_(self._scale).add_(self._shift)
 
     def prepare(self, split: Split, treatments: Sequence[Treatment] = ()) -> list[PreparedImages]:
@@ -83,8 +86,12 @@ class Task(ABC):
     def loss(self, output: Any, batch: Batch, model: nn.Module) -> Tensor:
         """Summed over the batch's images."""
 
+    def predict(self, model: nn.Module, images: PreparedImages) -> Any:
+        with torch.inference_mode(), scoring_mode(self.device):
+            return self._predict(model, images)
+
     @abstractmethod
-    def predict(self, model: nn.Module, images: PreparedImages) -> Any: ...
+    def _predict(self, model: nn.Module, images: PreparedImages) -> Any: ...
 
     @abstractmethod
     def score(self, predictions: Any, split: Split) -> Result: ...

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dendritic.arithmetic import to_device
 from dendritic.data.dataset import Split
 from dendritic.data.images import in_threads, resize
 from dendritic.data.prepared import PreparedImages, TrainingImages
@@ -61,7 +62,7 @@ class Classification(Task):
             else:
                 pixels = (resident[chosen[:, 0]] for chosen in choices)
             for chosen, batch in zip(choices, pixels, strict=True):
-                batch = batch.to(self.device, non_blocking=True)
+                batch = to_device(batch, self.device)
                 if margin or train.augment.flip:
                     batch = shift_and_flip(batch, chosen[:, 1:3], chosen[:, 3:].bool(), margin)
                 x = self.normalise(batch.permute(0, 3, 1, 2))
@@ -76,8 +77,7 @@ class Classification(Task):
             raise DendriticError(f"the model must return logits of shape {expected}, not {got}")
         return F.cross_entropy(output.float(), batch["labels"], reduction="sum")
 
-    @torch.inference_mode()
-    def predict(self, model: nn.Module, images: PreparedImages) -> np.ndarray:
+    def _predict(self, model: nn.Module, images: PreparedImages) -> np.ndarray:
         return torch.cat([model(x).float() for _, x in self.inputs(images)]).cpu().numpy()
 
     def score(self, predictions: np.ndarray, split: Split) -> Result:

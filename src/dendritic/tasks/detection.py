@@ -11,6 +11,7 @@ import torchvision  # noqa: F401  # ultralytics uses its fast NMS only if it is 
 from torch import Tensor, nn
 
 from dendritic.tasks.detection_feed import SceneLoader, enlarge
+from dendritic.tasks.detection_loss import DetectionLoss
 
 # isort: split
 from ultralytics.utils.nms import non_max_suppression
@@ -38,6 +39,7 @@ class Detection(Task):
     def __init__(self, config: Config, manifest: Manifest, device: torch.device) -> None:
         super().__init__(config, manifest, device)
         self.cap = config.eval.max_detections or detection_cap(manifest.most_boxes)
+        self._losses: dict[nn.Module, DetectionLoss] = {}
 
     def shapes(self, sizes: np.ndarray) -> np.ndarray:
         scaled = sizes * self.config.data.image_size / sizes.max(1, keepdims=True)
@@ -69,13 +71,11 @@ class Detection(Task):
         return batches
 
     def loss(self, output: Any, batch: Batch, model: Any) -> Tensor:
-        # The loss decodes boxes in its inputs' precision, and bfloat16 would round them by pixels.
-        wide: dict[str, Any] = {key: output[key].float() for key in ("boxes", "scores")}
-        wide["feats"] = [level[:, :1].float() for level in output["feats"]]  # only sizes are read
-        return model.loss(batch, wide)[0].sum()
+        if model not in self._losses:
+            self._losses = {model: DetectionLoss(model)}
+        return self._losses[model](output, batch)
 
-    @torch.inference_mode()
-    def predict(self, model: nn.Module, images: PreparedImages) -> Detections:
+    def _predict(self, model: nn.Module, images: PreparedImages) -> Detections:
         detections: Detections = [None] * len(images)
         for indices, x in self.inputs(images):
             output, raw = model(x)

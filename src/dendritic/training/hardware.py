@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import logging
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,19 +14,24 @@ from filelock import FileLock, Timeout
 
 from dendritic.cache import cache_dir
 from dendritic.config import Config, Precision
-from dendritic.errors import DendriticError, counted
+from dendritic.errors import ONCE, DendriticError, counted
+from dendritic.training import nvidia
 
+log = logging.getLogger(__name__)
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _GLIBC = ctypes.CDLL("libc.so.6") if platform.libc_ver()[0] == "glibc" else None
 
 
 def resolve_device(name: str) -> torch.device:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    unused = nvidia.unused_card() if name.startswith(("auto", "cuda")) else None
     if name == "auto":
+        if unused:
+            log.warning("%s. Until then the CPU is used.", unused, extra=ONCE)
         return torch.device(next((kind for kind in present if present[kind]), "cpu"))
     device = torch.device(name)
     if not present.get(device.type, True) or (device.index or -1) >= torch.cuda.device_count():
-        raise DendriticError(f"device={name} is not on this machine. Try device=auto")
+        raise DendriticError(unused or f"device={name} is not on this machine. Try device=auto")
     return device
 
 
@@ -40,7 +46,8 @@ def resolve_precision(config: Config) -> Precision:
 
 
 def autocast(device: torch.device, precision: Precision) -> AbstractContextManager[Any]:
-    return torch.autocast(device.type, DTYPES[precision], enabled=precision != "fp32")
+    # Each weight is cast once in a pass anyway, and a CUDA graph cannot hold a cached cast.
+    return torch.autocast(device.type, DTYPES[precision], precision != "fp32", cache_enabled=False)
 
 
 def keep_freed_memory() -> None:
@@ -54,18 +61,21 @@ def keep_freed_memory() -> None:
 @contextmanager
 def claim_device(name: str) -> Iterator[torch.device]:
     """Of several GPUs, the one with the fewest of this user's jobs. Frees memory on the way out."""
-    device, lock = resolve_device(name), None
+    device, lock, searched = resolve_device(name), None, torch.backends.cudnn.benchmark
     if device.type == "cuda":
         if device.index is None:
             cards = range(torch.cuda.device_count())
             index, lock = first_free([str(torch.cuda.get_device_properties(i).uuid) for i in cards])
             device = torch.device("cuda", index)
         torch.cuda.set_device(device)
+        nvidia.prepare(device)
+        torch.backends.cudnn.benchmark = True  # training has one shape, so the search soon pays
     elif device.type == "cpu":
         keep_freed_memory()
     try:
         yield device
     finally:
+        torch.backends.cudnn.benchmark = searched
         gc.collect()
         torch.cuda.empty_cache()
         if _GLIBC is not None:

@@ -17,6 +17,7 @@ def kept_bytes(model: nn.Module, x: Tensor, precision: Precision) -> int:
         storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
 
     with (
+        torch.random.fork_rng([x.device] if x.is_cuda else []),
         torch.autograd.graph.saved_tensors_hooks(keep, torch.as_tensor),
         autocast(x.device, precision),
     ):

@@ -1,7 +1,8 @@
 """One optimiser step, undone on the device if anything in it was not finite."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,11 +11,13 @@ from torch import Tensor, nn
 from dendritic.config import Precision, TrainConfig
 from dendritic.errors import DendriticError
 from dendritic.tasks.base import Batch, Task
-from dendritic.training.hardware import autocast
 from dendritic.training.memory import activation_bytes
+from dendritic.training.replay import Forward, Replay
 
 # Activations past this share of a GPU's memory turn gradient checkpointing on.
 CHECKPOINTING_SHARE = 0.6
+# A graph keeps its activations for good, and a step this large does not wait for Python anyway.
+GRAPH_SHARE = 0.2
 
 
 def learning_rate(train: TrainConfig, step: int, steps: int) -> float:
@@ -72,18 +75,39 @@ class Stepper:
         self.scaler = torch.amp.GradScaler(task.device.type, enabled=precision == "fp16")
         self._parameters, self._buffers = list(model.parameters()), _Buffers(model, task.device)
         self._recomputes = self._wants_checkpointing() and self._start_checkpointing()
-        if self.train.compile:
+        self._forward: Callable[[Tensor], Any] = Forward(model, precision)
+        if self._wants_a_graph():
+            self._forward = Replay(model, precision)
+        elif self.train.compile:
             torch.compiler.reset()  # or a sweep's later jobs meet the limit on recompilations
-        self._forward = torch.compile(model) if self.train.compile else model
+            self._forward = Forward(torch.compile(model), precision)
+
+    @cached_property
+    def _share_of_the_gpu(self) -> float:
+        """What one pass's activations will take of its memory."""
+        config, device = self.task.config, self.task.device
+        needed = activation_bytes(self.model, config, device, self.precision)
+        return needed / torch.cuda.get_device_properties(device).total_memory
 
     def _wants_checkpointing(self) -> bool:
-        config, device = self.task.config, self.task.device
         if self.train.checkpointing != "auto":
             return self.train.checkpointing
-        if device.type != "cuda" or config.model.source != "timm":
-            return False
-        needed = activation_bytes(self.model, config, device, self.precision)
-        return needed > CHECKPOINTING_SHARE * torch.cuda.get_device_properties(device).total_memory
+        is_possible = self.task.device.type == "cuda" and self.task.config.model.source == "timm"
+        return is_possible and self._share_of_the_gpu > CHECKPOINTING_SHARE
+
+    def _wants_a_graph(self) -> bool:
+        # A graph has one set of gradients, so a second pass would overwrite the first one's.
+        is_plain = self.train.accumulate == 1 and not (self._recomputes or self.train.compile)
+        is_possible = self.task.device.type == "cuda" and is_plain
+        if self.train.cuda_graph == "auto":
+            # A user's own code may make choices in Python, which a graph would freeze.
+            is_safe = is_possible and not self.task.config.own_code
+            return is_safe and self._share_of_the_gpu < GRAPH_SHARE
+        if self.train.cuda_graph and not is_possible:
+            raise DendriticError(
+                "train.cuda_graph needs an NVIDIA GPU, and no accumulate, checkpointing or compile"
+            )
+        return self.train.cuda_graph
 
     def _start_checkpointing(self) -> bool:
         try:
@@ -116,9 +140,7 @@ class Stepper:
         total = before.new_zeros(())
         self.optimizer.zero_grad()
         for batch in passes:
-            with autocast(self.task.device, self.precision):
-                output = self._forward(batch["img"])
-            loss = self.task.loss(output, batch, self.model)
+            loss = self.task.loss(self._forward(batch["img"]), batch, self.model)
             after = self._buffers.read()
             counts = [counter.clone() for counter in self._buffers.counters if self._recomputes]
             self.scaler.scale(loss / images if self.task.averages_loss else loss).backward()

@@ -1,39 +1,40 @@
 """Chooses how the dendritic convolution is computed: numba, Triton or plain torch."""
 
 import os
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from importlib.util import find_spec
+from typing import Any
 
 import torch
-from torch import Tensor
-from torch.utils.checkpoint import checkpoint
+from torch import Tensor, nn
 
-from dendritic.nn.kernels import selfcheck
-from dendritic.nn.kernels.equation import equation
-from dendritic.nn.kernels.geometry import Geometry
-from dendritic.nn.kernels.op import fused_convolution
+from dendritic.nn.kernels import op, plain, selfcheck
+from dendritic.nn.kernels.equation import equation, gradients
+from dendritic.nn.kernels.geometry import Geometry, Gradients, Kernel, Layer
 
 _FUSED = os.environ.get("DENDRITIC_KERNEL") != "torch"
 _HAS_TRITON = find_spec("triton") is not None
-# The plain path unfolds this many elements at a time, or one image if that is more.
-_UNFOLDED_ELEMENTS = 1 << 26
 # The Triton kernel's offsets are 32-bit, and its last tile reaches past the tensor's end.
 _MAX_TRITON_ELEMENTS = (1 << 31) - (1 << 20)
+_ORDINARY = (Tensor, nn.Parameter)
+_CUDNN: Any = torch.backends.cudnn
 
 
 def kernel_path(device: torch.device, dtype: torch.dtype, window_sum: str = "channel") -> str:
     """Which of "numba", "triton" and "torch" serves tensors of this kind."""
-    if _FUSED and window_sum == "channel":
-        if device.type == "cpu" and dtype in (torch.float32, torch.bfloat16):
-            return "numba" if selfcheck.numba_is_trusted(dtype) else "torch"
-        if (
-            device.type == "cuda"
-            and _HAS_TRITON
-            and "triton" not in selfcheck.failures
-            and dtype in (torch.float32, torch.bfloat16, torch.float16)
-            and torch.cuda.get_device_capability(device) >= (8, 0)
-        ):
-            return "triton"
+    if not _FUSED or window_sum != "channel":
+        return "torch"
+    if device.type == "cpu" and dtype in (torch.float32, torch.bfloat16):
+        return "numba" if selfcheck.numba_is_trusted(dtype) else "torch"
+    if device.type == "cuda" and dtype != torch.float64 and _suits_triton(device):
+        return "torch" if "triton" in selfcheck.failures else "triton"
     return "torch"
+
+
+@cache
+def _suits_triton(device: torch.device) -> bool:
+    return _HAS_TRITON and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def convolve(
@@ -48,38 +49,102 @@ def convolve(
     has_tangents = torch.autograd.forward_ad._current_level >= 0
     if traced or has_tangents or torch._C._are_functorch_transforms_active():
         return equation(x, weight, bias, geometry, alpha, window_sum)
-    path = kernel_path(x.device, x.dtype, window_sum)
-    if path == "numba" or (path == "triton" and _triton_can_run(x, weight, bias, geometry)):
-        return fused_convolution(x, weight, bias, geometry, alpha)
-    geometry.check(x.shape, weight.shape)
     if window_sum == "all":
+        geometry.check(x.shape, weight.shape)
         return equation(x, weight, bias, geometry, alpha, window_sum)
-    return _bounded_equation(x, weight, bias, geometry, alpha)
+    if torch.compiler.is_compiling():
+        return op.conv2d(x, weight, bias, *geometry, alpha)
+
+    route = route_for(x, weight, bias, geometry, alpha)
+    # Fused kernels take raw memory, which dispatch modes and tensor subclasses would not see.
+    is_watched = torch._C._len_torch_dispatch_stack() or type(x) not in _ORDINARY
+    if route.path != "torch" and (is_watched or type(weight) not in _ORDINARY):
+        return op.conv2d(x, weight, bias, *geometry, alpha)
+    if torch.is_grad_enabled():
+        return _Convolve.apply(x, weight, bias, route)
+    return route.forward(x, weight, bias)
 
 
-def _triton_can_run(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> bool:
-    geometry.check(x.shape, weight.shape)
-    rows, cols = geometry.output_size(x.shape, weight.shape)
-    output = x.shape[0] * rows * cols * max(weight.shape[0], x.shape[1])
-    if max(x.numel(), output, weight.numel()) > _MAX_TRITON_ELEMENTS:
-        return False
-    layer = (tuple(weight.shape), tuple(geometry), bias is not None)
-    return selfcheck.triton_is_trusted(*layer, x.device, x.dtype)
+class Route:
+    """How one layer is computed for one shape of input. All that depends on shapes is done once."""
+
+    def __init__(self, layer: Layer, path: str) -> None:
+        self.layer, self.path = layer, path
+        self._kernels: dict[Sequence[bool] | None, Kernel] = {}
+
+    def _kernel(self, needs: Sequence[bool] | None) -> Kernel:
+        """For the gradients that `needs` names, or else the output. Only those are compiled."""
+        layer, kernel = self.layer, None
+        if self.path == "numba":
+            kernel = selfcheck.fused_kernel(self.path, layer)
+        elif self.path == "triton" and _triton_is_better(layer):
+            is_trusted = selfcheck.triton_is_trusted(layer, needs)
+            kernel = selfcheck.fused_kernel(self.path, layer) if is_trusted else None
+        return self._kernels.setdefault(needs, kernel or plain.convolution(layer))
+
+    def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not self.layer.input[0]:
+            return x.new_empty(self.layer.output)
+        return (self._kernels.get(None) or self._kernel(None)).forward(x, weight, bias)
+
+    def backward(self, grad: Tensor, x: Tensor, weight: Tensor, needs: Sequence[bool]) -> Gradients:
+        if not self.layer.input[0] or not any(needs):
+            return torch.zeros_like(x), torch.zeros_like(weight)
+        return (self._kernels.get(needs) or self._kernel(needs)).backward(grad, x, weight, needs)
 
 
-def _bounded_equation(
+def _triton_is_better(layer: Layer) -> bool:
+    """cuDNN gets depthwise layers, and 1×1 layers on one pixel, through exact identities."""
+    windows = layer.output[0] * layer.output[2] * layer.output[3]
+    sizes = (
+        layer.input.numel(),
+        layer.weight.numel(),
+        windows * max(layer.output[1], layer.input[1]),
+    )
+    on_one_pixel = layer.is_pointwise and layer.input[2:] == (1, 1)
+    return not layer.is_depthwise and not on_one_pixel and max(sizes) <= _MAX_TRITON_ELEMENTS
+
+
+def route_for(
     x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, alpha: float
-) -> Tensor:
-    """The equation on a few images at a time, keeping only `x` for the backward pass."""
-    rows, cols = geometry.output_size(x.shape, weight.shape)
-    per_image = rows * cols * x.shape[1] * weight.shape[2] * weight.shape[3]
-    pieces = [
-        checkpoint(
-            equation,
-            *(images, weight, bias, geometry, alpha),
-            use_reentrant=False,
-            preserve_rng_state=False,
-        )
-        for images in x.split(max(1, _UNFOLDED_ELEMENTS // per_image))
-    ]
-    return pieces[0] if len(pieces) == 1 else torch.cat(pieces)
+) -> Route:
+    dtype, device = x.dtype, x.device
+    for other in (weight,) if bias is None else (weight, bias):
+        if other.dtype != dtype or other.device != device:
+            raise RuntimeError(
+                f"input ({dtype} on {device}) and parameters "
+                f"({other.dtype} on {other.device}) should have the same type and device"
+            )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise RuntimeError(f"bias of size {list(bias.shape)} for {weight.shape[0]} filters")
+    path = kernel_path(device, dtype)
+    tf32 = path == "triton" and dtype == torch.float32 and _CUDNN.conv.fp32_precision == "tf32"
+    return _route(
+        path, x.shape, weight.shape, geometry, alpha, dtype, device, bias is not None, tf32
+    )
+
+
+@lru_cache(maxsize=4096)
+def _route(path: str, *description: Any) -> Route:
+    layer = Layer(*description)
+    layer.geometry.check(layer.input, layer.weight)
+    return Route(layer, path)
+
+
+class _Convolve(torch.autograd.Function):
+    """What the operator does, at a fifth of its cost in Python."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, route: Route) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.route = route
+        return route.forward(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), route, needs = ctx.saved_tensors, ctx.route, ctx.needs_input_grad
+        if torch.is_grad_enabled():  # a second derivative will follow
+            grads = gradients(grad, x, weight, route.layer.geometry, route.layer.alpha)
+        else:
+            grads = route.backward(grad, x, weight, needs[:2])
+        return *grads, grad.sum((0, 2, 3)) if needs[2] else None, None

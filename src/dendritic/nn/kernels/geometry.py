@@ -1,7 +1,14 @@
-"""Where a convolution's windows lie."""
+"""Where a convolution's windows lie, and all else that a kernel is told about a layer."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+Gradients = tuple[Tensor | None, Tensor | None]  # of the input and the weight
 
 
 class Geometry(NamedTuple):
@@ -35,3 +42,41 @@ class Geometry(NamedTuple):
                 f"kernel of size {list(weight[2:])} is larger than the padded input "
                 f"(input {list(input[2:])}, padding {list(self.padding)})"
             )
+
+
+@dataclass(frozen=True)
+class Layer:
+    input: torch.Size
+    weight: torch.Size
+    geometry: Geometry
+    alpha: float
+    dtype: torch.dtype
+    device: torch.device
+    has_bias: bool = False
+    tf32: bool = False
+
+    @cached_property
+    def output(self) -> tuple[int, ...]:
+        return self.input[0], self.weight[0], *self.geometry.output_size(self.input, self.weight)
+
+    @cached_property
+    def is_pointwise(self) -> bool:
+        return self.weight[2:] == (1, 1)
+
+    @property
+    def is_depthwise(self) -> bool:
+        # Not one channel: with unequal strides, torch's own convolution of that can be wrong.
+        return self.weight[1] == 1 and self.weight[0] == self.input[1] > 1
+
+
+class Kernel(Protocol):
+    def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor: ...
+
+    def backward(
+        self, grad: Tensor, x: Tensor, weight: Tensor, needs: Sequence[bool]
+    ) -> Gradients: ...
+
+
+def is_channels_last(tensor: Tensor) -> bool:
+    strides = tensor.stride()
+    return strides[1] == 1 and strides[3] > 1

@@ -1,15 +1,14 @@
-"""The fused kernels as `torch.library` operators, with their shapes and derivatives."""
+"""The layer as `torch.library` operators, for the compiler and for tools that watch operators."""
 
 import math
 from collections.abc import Sequence
-from functools import cache
-from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.flop_counter import register_flop_formula
 
+from dendritic.nn import kernels
 from dendritic.nn.kernels.equation import gradients
 from dendritic.nn.kernels.geometry import Geometry
 
@@ -23,43 +22,6 @@ def _operator(function: Any) -> Any:
     _LIBRARY.define(name + schema, tags=[torch.Tag.pt2_compliant_tag])
     _LIBRARY.impl(name, function, "CompositeExplicitAutograd")
     return getattr(torch.ops.dendritic, name).default
-
-
-@cache
-def _backend(is_cuda: bool) -> Any:
-    """Imported on first use: numba and Triton are slow to load, and Triton may be absent."""
-    return import_module(f"dendritic.nn.kernels.{'cuda' if is_cuda else 'cpu'}")
-
-
-def _forward(
-    x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, alpha: float
-) -> Tensor:
-    for other in (weight, bias):
-        if other is not None and (other.dtype != x.dtype or other.device != x.device):
-            raise RuntimeError(
-                f"input ({x.dtype} on {x.device}) and parameters "
-                f"({other.dtype} on {other.device}) should have the same type and device"
-            )
-    if bias is not None and bias.shape != weight.shape[:1]:
-        raise RuntimeError(f"bias of size {list(bias.shape)} for {weight.shape[0]} filters")
-    y = _blank_output(x, weight, geometry)
-    if y.numel():
-        _backend(x.is_cuda).forward(
-            x.contiguous(memory_format=_LAYOUT), weight, bias, y, geometry, alpha
-        )
-    return y
-
-
-def _backward(
-    grad: Tensor, x: Tensor, weight: Tensor, geometry: Geometry, alpha: float, needs: Sequence[bool]
-) -> tuple[Tensor, Tensor]:
-    grad_x, grad_weight = _blank_gradients(x, weight, needs)
-    if not grad.numel():
-        return grad_x, grad_weight.zero_()
-    grad, x = grad.contiguous(memory_format=_LAYOUT), x.contiguous(memory_format=_LAYOUT)
-    wanted = (grad_x if needs[0] else None, grad_weight if needs[1] else None)
-    _backend(x.is_cuda).backward(grad, x, weight, *wanted, geometry, alpha)
-    return grad_x, grad_weight
 
 
 def _blank_output(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
@@ -89,7 +51,9 @@ def conv2d(
     groups: int,
     alpha: float,
 ) -> Tensor:
-    return _forward(x, weight, bias, _hashable(stride, padding, dilation, groups), alpha)
+    geometry = _hashable(stride, padding, dilation, groups)
+    y = kernels.route_for(x, weight, bias, geometry, alpha).forward(x, weight, bias)
+    return _as_promised(y, _blank_output(x, weight, geometry))
 
 
 @_operator
@@ -104,7 +68,23 @@ def conv2d_backward(
     alpha: float,
     needs: Sequence[bool],
 ) -> tuple[Tensor, Tensor]:
-    return _backward(grad, x, weight, _hashable(stride, padding, dilation, groups), alpha, needs)
+    route = kernels.route_for(x, weight, None, _hashable(stride, padding, dilation, groups), alpha)
+    grad_x, grad_weight = route.backward(grad, x, weight, tuple(needs))
+    blank_x, blank_weight = _blank_gradients(x, weight, needs)
+    return (
+        _as_promised(grad_x, blank_x) if needs[0] else blank_x,
+        _as_promised(grad_weight, blank_weight) if needs[1] else blank_weight,
+    )
+
+
+def _as_promised(result: Any, blank: Tensor) -> Tensor:
+    """The compiler relies on the type and strides that the fake operators give."""
+    fits = (result.dtype, result.stride(), result.storage_offset()) == (
+        blank.dtype,
+        blank.stride(),
+        0,
+    )
+    return result if fits else blank.copy_(result)
 
 
 def _hashable(
@@ -149,9 +129,3 @@ def _forward_flops(x: Any, weight: Any, *_: Any, out_shape: Any) -> int:
 @register_flop_formula(torch.ops.dendritic.conv2d_backward)
 def _backward_flops(grad: Any, x: Any, weight: Any, *rest: Any, out_shape: Any) -> int:
     return 2 * math.prod(grad) * math.prod(weight[1:]) * sum(rest[-1])
-
-
-def fused_convolution(
-    x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, alpha: float
-) -> Tensor:
-    return conv2d(x, weight, bias, *geometry, alpha)

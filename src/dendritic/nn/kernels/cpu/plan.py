@@ -5,7 +5,6 @@ part from start to finish in its own scratch memory, so threads never wait for e
 """
 
 import math
-from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -73,7 +72,6 @@ class Plan(NamedTuple):
     numbers: np.ndarray  # `layout` in the form that numba takes fastest
 
 
-@lru_cache(maxsize=4096)
 def make_plan(
     x: torch.Size,
     weight: torch.Size,

@@ -4,96 +4,129 @@ Tiles follow from the layer's channels alone. Nothing is tuned at run time, so r
 and a new image size compiles nothing.
 """
 
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
 from dendritic.nn.kernels.cuda import programs
-from dendritic.nn.kernels.geometry import Geometry
+from dendritic.nn.kernels.cuda.launch import Launch
+from dendritic.nn.kernels.geometry import Gradients, Layer
 
+_LAYOUT = torch.channels_last
+_PIXELS = 64
 # The weight gradient splits its pixels until there are about this many programs.
 _PROGRAMS = 1024
+_VECTOR_BYTES = 16
 
 
-class _Layer:
-    """The arguments that all four programs share."""
+def divisor(value: int) -> tuple[int, int]:
+    """A multiplier and a shift that divide any number below 2³¹. The multiplier is an int32."""
+    shift = 31 + (value - 1).bit_length()
+    magic = cdiv(1 << shift, value)
+    return magic - (magic >> 31 << 32), shift
 
-    def __init__(self, x: Tensor, weight: Tensor, geometry: Geometry, alpha: float) -> None:
-        out = geometry.output_size(x.shape, weight.shape)
-        self.depthwise = weight.shape[1] == 1 and weight.shape[0] == x.shape[1]
-        self.groups = 1 if self.depthwise else geometry.groups
-        channels, filters = x.shape[1] // self.groups, weight.shape[0] // self.groups
-        self.area = weight.shape[2] * weight.shape[3]
-        # 64 × 64 halves, or 64 × 32 floats, stay far inside an RTX card's 100 KB of shared memory.
-        widest = 64 if x.element_size() == 2 else 32
-        self.tile, channel_tile = 64, min(widest, max(16, next_power_of_2(channels)))
-        filter_tile = channel_tile if self.depthwise else min(64, max(16, next_power_of_2(filters)))
-        self.pixels = x.shape[0] * out[0] * out[1]
-        self.channel_blocks = cdiv(channels, channel_tile)
-        self.filter_blocks = cdiv(filters, filter_tile)
-        self.numbers = (
-            float(alpha),
-            x.shape[0],
-            *x.shape[2:],
-            *out,
-            self.groups,
-            channels,
-            filters,
+
+def _ready(tensor: Tensor) -> Tensor:
+    tensor = tensor.contiguous(memory_format=_LAYOUT)
+    return tensor.clone() if tensor.data_ptr() % _VECTOR_BYTES else tensor
+
+
+class Tile(NamedTuple):
+    channels: int
+    filters: int
+
+    @classmethod
+    def of(cls, layer: Layer, most_channels: int, most_filters: int) -> "Tile":
+        """The limits are for 16 bits. float32 takes twice the registers."""
+        counts = layer.weight[1], layer.weight[0] // layer.geometry.groups
+        if layer.dtype == torch.float32:
+            most_channels, most_filters = most_channels // 2, min(most_filters, 64)
+        limits = zip(counts, (most_channels, most_filters), strict=True)
+        return cls(*(min(most, max(16, next_power_of_2(count))) for count, most in limits))
+
+    def blocks(self, layer: Layer) -> tuple[int, int]:
+        filters = layer.weight[0] // layer.geometry.groups
+        return cdiv(layer.weight[1], self.channels), cdiv(filters, self.filters)
+
+
+def _launch(
+    program: object, layer: Layer, tile: Tile, sides: Sequence[int], grid: tuple[int, ...]
+) -> Launch:
+    """`sides` are the rows and columns of the pixels that the program numbers."""
+    geometry, (rows, cols) = layer.geometry, sides
+    counts = layer.weight[1], layer.weight[0] // geometry.groups
+    vectors = tuple(math.gcd(count, _VECTOR_BYTES // layer.dtype.itemsize) for count in counts)
+    arguments = (
+        float(layer.alpha),
+        *(layer.input[0] * rows * cols, rows, cols, *divisor(rows), *divisor(cols)),
+        *(*layer.input[2:], *layer.output[2:]),
+        *(geometry.groups, counts[0] // vectors[0], counts[1] // vectors[1]),
+        (*layer.weight[2:], *geometry.stride, *geometry.padding, *geometry.dilation),
+        *(math.prod(layer.weight[2:]), vectors, "tf32" if layer.tf32 else "ieee", _PIXELS, *tile),
+    )
+    # Eight warps share a large tile, which keeps each to 128 registers and 16 of them on a core.
+    is_large = tile.channels * tile.filters * layer.dtype.itemsize >= 4096
+    warps = {"num_warps": 8, "maxnreg": 128} if is_large else {"num_warps": 4}
+    return Launch(program, grid, arguments, num_stages=2, **warps)
+
+
+class Convolution:
+    def __init__(self, layer: Layer) -> None:
+        self._layer, images, out = layer, layer.input[0], layer.output[2:]
+        stride, groups = layer.geometry.stride, layer.geometry.groups
+        self._windows = (images * math.prod(out), layer.input[1])
+        pixel_blocks = cdiv(self._windows[0], _PIXELS)
+
+        # Gating is done again for each block of filters, so the output takes many at once.
+        tile = Tile.of(layer, 64, 64) if layer.is_pointwise else Tile.of(layer, 32, 128)
+        grid = (pixel_blocks, tile.blocks(layer)[1], groups)
+        self._output = _launch(programs.output, layer, tile, out, grid)
+
+        tile = Tile.of(layer, 64, 64)
+        channel_blocks, filter_blocks = tile.blocks(layer)
+        grid = (pixel_blocks, channel_blocks, groups)
+        self._terms = _launch(programs.window_terms, layer, tile, out, grid)
+
+        phase = [cdiv(side, step) for side, step in zip(layer.input[2:], stride, strict=True)]
+        grid = (
+            cdiv(images * math.prod(phase), _PIXELS),
+            channel_blocks,
+            groups * math.prod(stride),
         )
-        cudnn: Any = torch.backends.cudnn
-        tf32 = x.dtype == torch.float32 and cudnn.conv.fp32_precision == "tf32"
-        self.constants = {
-            "WINDOW": (*weight.shape[2:], *geometry.stride, *geometry.padding, *geometry.dilation),
-            "AREA": self.area,
-            "DEPTHWISE": self.depthwise,
-            "PRECISION": "tf32" if tf32 else "ieee",
-            "PIXELS": self.tile,
-            "CHANNELS": channel_tile,
-            "FILTERS": filter_tile,
-        }
+        self._input_gradient = _launch(programs.input_gradient, layer, tile, phase, grid)
 
-    def launch(self, program: Any, grid: tuple[int, int], *tensors: Tensor | None) -> None:
-        with torch.cuda.device_of(tensors[0]):
-            program[(*grid, self.groups)](*tensors, *self.numbers, **self.constants, num_stages=2)
+        tiles = math.prod(layer.weight[2:]) * channel_blocks * filter_blocks
+        splits = min(pixel_blocks, cdiv(_PROGRAMS, tiles * groups))
+        grid = (tiles, splits, groups)
+        self._weight_gradient = _launch(programs.weight_gradient, layer, tile, out, grid)
+        self._by_split = (splits, layer.weight[0], *layer.weight[2:], layer.weight[1])
 
+    def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if bias is not None and (bias.data_ptr() % _VECTOR_BYTES or not bias.is_contiguous()):
+            bias = bias.clone(memory_format=torch.contiguous_format)
+        y = torch.empty(self._layer.output, dtype=x.dtype, device=x.device, memory_format=_LAYOUT)
+        with torch.cuda.device_of(x):
+            self._output(_ready(x), _ready(weight), bias, y)
+        return y
 
-def forward(
-    x: Tensor, weight: Tensor, bias: Tensor | None, y: Tensor, geometry: Geometry, alpha: float
-) -> None:
-    layer = _Layer(x, weight, geometry, alpha)
-    weight = weight.contiguous(memory_format=torch.channels_last)
-    bias = None if bias is None else bias.contiguous()
-    grid = (cdiv(layer.pixels, layer.tile), layer.filter_blocks)
-    layer.launch(programs.output, grid, x, weight, bias, y)
-
-
-def backward(
-    grad: Tensor,
-    x: Tensor,
-    weight: Tensor,
-    grad_x: Tensor | None,
-    grad_weight: Tensor | None,
-    geometry: Geometry,
-    alpha: float,
-) -> None:
-    layer = _Layer(x, weight, geometry, alpha)
-    weight = weight.contiguous(memory_format=torch.channels_last)
-    window_blocks = cdiv(layer.pixels, layer.tile)
-    gates = pulls = None
-    if layer.area > 1 or layer.depthwise:
-        gates = x.new_empty((layer.pixels, x.shape[1]), dtype=torch.float32)
-        pulls = None if grad_x is None else torch.empty_like(gates)
-        grid = (window_blocks, layer.channel_blocks)
-        layer.launch(programs.window_terms, grid, grad, x, weight, gates, pulls)
-    if grad_x is not None:
-        grid = (cdiv(x.numel() // x.shape[1], layer.tile), layer.channel_blocks)
-        layer.launch(programs.input_gradient, grid, grad, x, weight, gates, pulls, grad_x)
-    if grad_weight is not None:
-        tiles = layer.area * layer.channel_blocks * (1 if layer.depthwise else layer.filter_blocks)
-        splits = min(window_blocks, cdiv(_PROGRAMS, tiles * layer.groups))
-        target = grad_weight.permute(0, 2, 3, 1)
-        by_split = x.new_empty((splits, *target.shape), dtype=torch.float32)
-        layer.launch(programs.weight_gradient, (tiles, splits), grad, x, gates, by_split)
-        target.copy_(by_split.sum(0))
+    def backward(self, grad: Tensor, x: Tensor, weight: Tensor, needs: Sequence[bool]) -> Gradients:
+        grad, x, weight = _ready(grad), _ready(x), _ready(weight)
+        offsets = pulls = grad_x = grad_weight = None
+        with torch.cuda.device_of(x):
+            if not self._layer.is_pointwise:
+                offsets = x.new_empty(self._windows)
+                pulls = x.new_empty(self._windows) if needs[0] else None
+                self._terms(grad, x, weight, offsets, pulls)
+            if needs[0]:
+                grad_x = torch.empty_like(x)
+                self._input_gradient(grad, x, weight, offsets, pulls, grad_x)
+            if needs[1]:
+                by_split = x.new_empty(self._by_split, dtype=torch.float32)
+                self._weight_gradient(grad, x, offsets, by_split)
+                total = by_split.sum(0) if self._by_split[0] > 1 else by_split[0]
+                grad_weight = total.permute(0, 3, 1, 2)
+        return grad_x, grad_weight

@@ -3,14 +3,20 @@
 
 Tensors are channels-last and weights are (filter, tap, channel). `channels` and `filters` count
 one group. WINDOW is (kernel, stride, padding, dilation), each as height then width. A tile is
-PIXELS × CHANNELS × FILTERS. Sums are float32.
+PIXELS × CHANNELS × FILTERS. Sums are float32. A window's *offset* is α·S, its gate minus 1, which
+keeps its precision in 16 bits where the gate would not.
+
+Each program's pixels are numbered through a grid of `rows` × `cols` in each image. Channel counts
+come as a number of vectors, so that loads are wide but a new count compiles nothing.
 """
 
 import triton
 import triton.language as tl
 
-# Image sizes never cause a new compilation.
-_program = triton.jit(do_not_specialize=["images", "height", "width", "out_height", "out_width"])
+_NUMBERS = ["pixels", "rows", "cols", "row_magic", "row_shift", "col_magic", "col_shift"]
+_NUMBERS += ["height", "width", "out_height", "out_width"]
+_NUMBERS += ["groups", "channel_vectors", "filter_vectors"]
+_program = triton.jit(do_not_specialize=_NUMBERS)
 
 
 @triton.jit
@@ -21,215 +27,235 @@ def _block(index, size: tl.constexpr):
 @triton.jit
 def _load(pointer, row, row_ok, stride, col, cols, shift):
     mask = row_ok[:, None] & (col < cols)[None, :]
-    return tl.load(pointer + row[:, None] * stride + shift + col[None, :], mask=mask, other=0.0)
+    return tl.load(pointer + (row[:, None] * stride + shift + col[None, :]), mask=mask, other=0.0)
 
 
 @triton.jit
 def _store(pointer, row, row_ok, stride, col, cols, shift, value):
     mask = row_ok[:, None] & (col < cols)[None, :]
-    target = pointer + row[:, None] * stride + shift + col[None, :]
+    target = pointer + (row[:, None] * stride + shift + col[None, :])
     tl.store(target, value.to(pointer.dtype.element_ty), mask=mask)
 
 
 @triton.jit
-def _input_pixel(pixel, tap, size, WINDOW: tl.constexpr):
+def _quotient(number, magic, shift):
+    """Division by a multiplication, since a GPU takes some twenty instructions to divide."""
+    return ((number.to(tl.uint32).to(tl.uint64) * magic.to(tl.uint32)) >> shift).to(tl.int32)
+
+
+@triton.jit
+def _place(pixel, grid):
+    """Its image, row and column."""
+    rows, cols, row_magic, row_shift, col_magic, col_shift = grid
+    line = _quotient(pixel, col_magic, col_shift)
+    image = _quotient(line, row_magic, row_shift)
+    return image, line - image * rows, pixel - line * cols
+
+
+@triton.jit
+def _below(value, limit):
+    return value.to(tl.uint32) < limit.to(tl.uint32)  # a negative value is a huge one
+
+
+@triton.jit
+def _source(pixel, ok, tap, grid, size, WINDOW: tl.constexpr):
     """The input pixel that output `pixel` reads at `tap`, and whether it is inside the image."""
-    images, height, width, out_height, out_width = size
-    image = pixel // (out_height * out_width)
-    y = pixel // out_width % out_height * WINDOW[2] - WINDOW[4] + tap // WINDOW[1] * WINDOW[6]
-    x = pixel % out_width * WINDOW[3] - WINDOW[5] + tap % WINDOW[1] * WINDOW[7]
-    inside = (image < images) & (y >= 0) & (y < height) & (x >= 0) & (x < width)
-    return (image * height + y) * width + x, inside
+    if WINDOW[0] * WINDOW[1] * WINDOW[2] * WINDOW[3] + WINDOW[4] + WINDOW[5] == 1:
+        source, inside = pixel, ok
+    else:
+        height, width = size
+        image, row, col = _place(pixel, grid)
+        y = row * WINDOW[2] + (tap // WINDOW[1] * WINDOW[6] - WINDOW[4])
+        x = col * WINDOW[3] + (tap % WINDOW[1] * WINDOW[7] - WINDOW[5])
+        source, inside = (image * height + y) * width + x, ok & _below(y, height) & _below(x, width)
+    return source, inside
 
 
 @triton.jit
-def _output_pixel(pixel, tap, size, WINDOW: tl.constexpr):
-    """The output pixel that reads input `pixel` at `tap`, and whether there is one."""
-    images, height, width, out_height, out_width = size
-    image = pixel // (height * width)
-    y = pixel // width % height + WINDOW[4] - tap // WINDOW[1] * WINDOW[6]
-    x = pixel % width + WINDOW[5] - tap % WINDOW[1] * WINDOW[7]
-    exists = (image < images) & (y >= 0) & (x >= 0) & (y % WINDOW[2] == 0) & (x % WINDOW[3] == 0)
-    y, x = y // WINDOW[2], x // WINDOW[3]
-    return (image * out_height + y) * out_width + x, exists & (y < out_height) & (x < out_width)
+def _tap(x, pixel, ok, tap, c, group, grid, size, counts, WINDOW: tl.constexpr):
+    groups, channels, _ = counts
+    source, inside = _source(pixel, ok, tap, grid, size, WINDOW)
+    return _load(x, source, inside, groups * channels, c, channels, group * channels)
 
 
 @triton.jit
-def _tap(x, pixel, tap, c, group, size, sizes, WINDOW: tl.constexpr):
-    groups, channels, _ = sizes
-    source, inside = _input_pixel(pixel, tap, size, WINDOW)
-    return _load(x, source, inside, groups * channels, c, channels, group * channels).to(tl.float32)
+def _scaled(value, alpha):
+    return (alpha * value.to(tl.float32)).to(value.dtype)
+
+
+@triton.jit
+def for_tf32(value):
+    """Tensor cores cut the last 13 bits off. This first adds what that takes away on average."""
+    return value * (1 + 0.7213 * 2**-11)  # the mean of 1 / mantissa, times half of the last place
+
+
+@triton.jit
+def _dot(left, right, total, PRECISION: tl.constexpr):
+    if PRECISION == "tf32":
+        left, right = for_tf32(left), for_tf32(right)
+    return tl.dot(left, right, total, input_precision=PRECISION)
 
 
 @triton.jit
 def _grad_tap(
-    grad, weight, pixel, ok, tap, c, group, sizes,
+    grad, weight, pixel, ok, tap, c, group, counts,
     AREA: tl.constexpr, FILTERS: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     """The gradient of one tap's gated value: dy @ w."""
-    groups, channels, filters = sizes
+    groups, channels, filters = counts
     total = tl.zeros((pixel.shape[0], c.shape[0]), tl.float32)
     for block in range(tl.cdiv(filters, FILTERS)):
         f = _block(block, FILTERS)
         dy = _load(grad, pixel, ok, groups * filters, f, filters, group * filters)
         row = group * filters + f
         w = _load(weight, row, f < filters, AREA * channels, c, channels, tap * channels)
-        total = tl.dot(dy, w, total, input_precision=PRECISION)
+        total = _dot(dy, w, total, PRECISION)
     return total
-
-
-@triton.jit
-def _depthwise_tap(weight, tap, c, channels, AREA: tl.constexpr):
-    return tl.load(weight + c * AREA + tap, mask=c < channels, other=0.0).to(tl.float32)[None, :]
-
-
-@triton.jit
-def _depthwise_sums(x, weight, pixel, c, size, sizes, WINDOW: tl.constexpr, AREA: tl.constexpr):
-    """The window's sum, and the plain convolution."""
-    total = tl.zeros((pixel.shape[0], c.shape[0]), tl.float32)
-    plain = tl.zeros((pixel.shape[0], c.shape[0]), tl.float32)
-    for tap in range(AREA):
-        value = _tap(x, pixel, tap, c, 0, size, sizes, WINDOW)
-        total += value
-        plain += value * _depthwise_tap(weight, tap, c, sizes[1], AREA)
-    return total, plain
 
 
 @_program
 def output(
-    x, weight, bias, y,
-    alpha, images, height, width, out_height, out_width, groups, channels, filters,
-    WINDOW: tl.constexpr, AREA: tl.constexpr, DEPTHWISE: tl.constexpr, PRECISION: tl.constexpr,
+    x, weight, bias, y, alpha,
+    pixels, rows, cols, row_magic, row_shift, col_magic, col_shift,
+    height, width, out_height, out_width, groups, channel_vectors, filter_vectors,
+    WINDOW: tl.constexpr, AREA: tl.constexpr, VECTORS: tl.constexpr, PRECISION: tl.constexpr,
     PIXELS: tl.constexpr, CHANNELS: tl.constexpr, FILTERS: tl.constexpr,
 ):  # fmt: skip
     """Grid: (output pixels, filters, groups)."""
-    size, sizes = (images, height, width, out_height, out_width), (groups, channels, filters)
+    grid, size = (rows, cols, row_magic, row_shift, col_magic, col_shift), (height, width)
+    channels, filters = channel_vectors * VECTORS[0], filter_vectors * VECTORS[1]
     pixel, f = _block(tl.program_id(0), PIXELS), _block(tl.program_id(1), FILTERS)
-    group = tl.program_id(2)
-    if DEPTHWISE:
-        total, plain = _depthwise_sums(x, weight, pixel, f, size, sizes, WINDOW, AREA)
-        result = plain * (1 + alpha * total)
-    else:
-        result = tl.zeros((PIXELS, FILTERS), tl.float32)
-        for block in range(tl.cdiv(channels, CHANNELS)):
-            c = _block(block, CHANNELS)
+    group, ok, counts = tl.program_id(2), pixel < pixels, (groups, channels, filters)
+    result = tl.zeros((PIXELS, FILTERS), tl.float32)
+    for block in range(tl.cdiv(channels, CHANNELS)):
+        c = _block(block, CHANNELS)
+        if AREA > 1:
             total = tl.zeros((PIXELS, CHANNELS), tl.float32)
-            if AREA > 1:
-                for tap in range(AREA):
-                    total += _tap(x, pixel, tap, c, group, size, sizes, WINDOW)
             for tap in range(AREA):
-                value = _tap(x, pixel, tap, c, group, size, sizes, WINDOW)
-                gated = value * (1 + alpha * (total if AREA > 1 else value))
-                row = group * filters + f
-                w = _load(weight, row, f < filters, AREA * channels, c, channels, tap * channels)
-                result = tl.dot(gated.to(w.dtype), tl.trans(w), result, input_precision=PRECISION)
+                total += _tap(x, pixel, ok, tap, c, group, grid, size, counts, WINDOW)
+            offset = (alpha * total).to(x.dtype.element_ty)
+        for tap in range(AREA):
+            value = _tap(x, pixel, ok, tap, c, group, grid, size, counts, WINDOW)
+            if AREA > 1:
+                gated = tl.fma(value, offset, value)
+            else:
+                gated = tl.fma(value, _scaled(value, alpha), value)
+            row = group * filters + f
+            w = _load(weight, row, f < filters, AREA * channels, c, channels, tap * channels)
+            result = _dot(gated, tl.trans(w), result, PRECISION)
     if bias is not None:
         result += tl.load(bias + group * filters + f, mask=f < filters, other=0.0)[None, :]
-    ok = pixel < images * out_height * out_width
     _store(y, pixel, ok, groups * filters, f, filters, group * filters, result)
 
 
 @_program
 def window_terms(
-    grad, x, weight, gates, pulls,
-    alpha, images, height, width, out_height, out_width, groups, channels, filters,
-    WINDOW: tl.constexpr, AREA: tl.constexpr, DEPTHWISE: tl.constexpr, PRECISION: tl.constexpr,
+    grad, x, weight, offsets, pulls, alpha,
+    pixels, rows, cols, row_magic, row_shift, col_magic, col_shift,
+    height, width, out_height, out_width, groups, channel_vectors, filter_vectors,
+    WINDOW: tl.constexpr, AREA: tl.constexpr, VECTORS: tl.constexpr, PRECISION: tl.constexpr,
     PIXELS: tl.constexpr, CHANNELS: tl.constexpr, FILTERS: tl.constexpr,
 ):  # fmt: skip
     """Two numbers for each window and channel, so that the gradients need no atomic additions.
 
-    gates: 1 + α·S, times dy if depthwise. pulls: the gradient that reaches each tap through S.
+    A *pull* is the gradient that reaches each tap through S.
     Grid: (output pixels, channels, groups).
     """
-    size, sizes = (images, height, width, out_height, out_width), (groups, channels, filters)
+    grid, size = (rows, cols, row_magic, row_shift, col_magic, col_shift), (height, width)
+    channels, filters = channel_vectors * VECTORS[0], filter_vectors * VECTORS[1]
     pixel, c = _block(tl.program_id(0), PIXELS), _block(tl.program_id(1), CHANNELS)
-    group, ok = tl.program_id(2), pixel < images * out_height * out_width
-    if DEPTHWISE:
-        total, plain = _depthwise_sums(x, weight, pixel, c, size, sizes, WINDOW, AREA)
-        dy = _load(grad, pixel, ok, channels, c, channels, 0).to(tl.float32)
-        gate, pull = dy * (1 + alpha * total), dy * plain
-    else:
-        total = tl.zeros((PIXELS, CHANNELS), tl.float32)
+    group, ok, counts = tl.program_id(2), pixel < pixels, (groups, channels, filters)
+    total = tl.zeros((PIXELS, CHANNELS), tl.float32)
+    for tap in range(AREA):
+        total += _tap(x, pixel, ok, tap, c, group, grid, size, counts, WINDOW)
+    _store(offsets, pixel, ok, groups * channels, c, channels, group * channels, alpha * total)
+    if pulls is not None:
         pull = tl.zeros((PIXELS, CHANNELS), tl.float32)
         for tap in range(AREA):
-            value = _tap(x, pixel, tap, c, group, size, sizes, WINDOW)
-            total += value
-            if pulls is not None:
-                pull += value * _grad_tap(
-                    grad, weight, pixel, ok, tap, c, group, sizes, AREA, FILTERS, PRECISION
-                )
-        gate = 1 + alpha * total
-    _store(gates, pixel, ok, groups * channels, c, channels, group * channels, gate)
-    if pulls is not None:
+            term = _grad_tap(
+                grad, weight, pixel, ok, tap, c, group, counts, AREA, FILTERS, PRECISION
+            )
+            pull += term * _tap(x, pixel, ok, tap, c, group, grid, size, counts, WINDOW)
         _store(pulls, pixel, ok, groups * channels, c, channels, group * channels, alpha * pull)
+
+
+@triton.jit
+def _steps(phase, tap, stride: tl.constexpr, padding: tl.constexpr, gap: tl.constexpr):
+    """How many windows on the one lies that reads this phase at `tap`, and whether any does."""
+    reach = phase + padding + tap * gap * (stride - 1)  # kept positive for the division
+    return reach // stride - tap * gap, reach % stride == 0
 
 
 @_program
 def input_gradient(
-    grad, x, weight, gates, pulls, grad_x,
-    alpha, images, height, width, out_height, out_width, groups, channels, filters,
-    WINDOW: tl.constexpr, AREA: tl.constexpr, DEPTHWISE: tl.constexpr, PRECISION: tl.constexpr,
+    grad, x, weight, offsets, pulls, grad_x, alpha,
+    pixels, rows, cols, row_magic, row_shift, col_magic, col_shift,
+    height, width, out_height, out_width, groups, channel_vectors, filter_vectors,
+    WINDOW: tl.constexpr, AREA: tl.constexpr, VECTORS: tl.constexpr, PRECISION: tl.constexpr,
     PIXELS: tl.constexpr, CHANNELS: tl.constexpr, FILTERS: tl.constexpr,
 ):  # fmt: skip
-    """Each input pixel gathers from the windows that hold it. A 1×1 layer has no `gates`.
+    """Each input pixel gathers from the windows that hold it. A 1×1 layer has no `offsets`.
 
-    Grid: (input pixels, channels, groups).
+    A tile's pixels share a *phase*, their place within a stride, so the same taps reach them all.
+    Grid: (input pixels of one phase, channels, groups × phases).
     """
-    size, sizes = (images, height, width, out_height, out_width), (groups, channels, filters)
+    channels, filters = channel_vectors * VECTORS[0], filter_vectors * VECTORS[1]
     pixel, c = _block(tl.program_id(0), PIXELS), _block(tl.program_id(1), CHANNELS)
-    group, ok = tl.program_id(2), pixel < images * height * width
-    stride, shift = groups * channels, group * channels
+    group, phase = tl.program_id(2) % groups, tl.program_id(2) // groups
+    phase_y, phase_x = phase // WINDOW[3], phase % WINDOW[3]
+    image, row, col = _place(pixel, (rows, cols, row_magic, row_shift, col_magic, col_shift))
+    y, x_ = row * WINDOW[2] + phase_y, col * WINDOW[3] + phase_x
+    own, ok = (image * height + y) * width + x_, (pixel < pixels) & (y < height) & (x_ < width)
+    counts, stride, shift = (groups, channels, filters), groups * channels, group * channels
+
     result = tl.zeros((PIXELS, CHANNELS), tl.float32)
     for tap in range(AREA):
-        window, exists = _output_pixel(pixel, tap, size, WINDOW)
-        if DEPTHWISE:
-            term = _depthwise_tap(weight, tap, c, channels, AREA)
-        else:
+        down, reads_row = _steps(phase_y, tap // WINDOW[1], WINDOW[2], WINDOW[4], WINDOW[6])
+        right, reads_col = _steps(phase_x, tap % WINDOW[1], WINDOW[3], WINDOW[5], WINDOW[7])
+        if reads_row & reads_col:
+            window = (image * out_height + row + down) * out_width + col + right
+            exists = ok & _below(row + down, out_height) & _below(col + right, out_width)
             term = _grad_tap(
-                grad, weight, window, exists, tap, c, group, sizes, AREA, FILTERS, PRECISION
+                grad, weight, window, exists, tap, c, group, counts, AREA, FILTERS, PRECISION
             )
-        if gates is None:
-            value = _load(x, pixel, exists, stride, c, channels, shift).to(tl.float32)
-            result += term * (1 + 2 * alpha * value)
-        else:
-            result += term * _load(gates, window, exists, stride, c, channels, shift)
-            result += _load(pulls, window, exists, stride, c, channels, shift)
-    _store(grad_x, pixel, ok, stride, c, channels, shift, result)
+            if offsets is None:
+                value = _load(x, own, exists, stride, c, channels, shift).to(tl.float32)
+                result += term * (1 + 2 * alpha * value)
+            else:
+                offset = _load(offsets, window, exists, stride, c, channels, shift).to(tl.float32)
+                result += term * (1 + offset)
+                result += _load(pulls, window, exists, stride, c, channels, shift)
+    _store(grad_x, own, ok, stride, c, channels, shift, result)
 
 
 @_program
 def weight_gradient(
-    grad, x, gates, by_split,
-    alpha, images, height, width, out_height, out_width, groups, channels, filters,
-    WINDOW: tl.constexpr, AREA: tl.constexpr, DEPTHWISE: tl.constexpr, PRECISION: tl.constexpr,
+    grad, x, offsets, by_split, alpha,
+    pixels, rows, cols, row_magic, row_shift, col_magic, col_shift,
+    height, width, out_height, out_width, groups, channel_vectors, filter_vectors,
+    WINDOW: tl.constexpr, AREA: tl.constexpr, VECTORS: tl.constexpr, PRECISION: tl.constexpr,
     PIXELS: tl.constexpr, CHANNELS: tl.constexpr, FILTERS: tl.constexpr,
 ):  # fmt: skip
     """Each split of the pixels writes its own sum, which keeps the result deterministic.
 
     Grid: (taps × channels × filters, splits, groups).
     """
-    size, sizes = (images, height, width, out_height, out_width), (groups, channels, filters)
+    grid, size = (rows, cols, row_magic, row_shift, col_magic, col_shift), (height, width)
+    channels, filters = channel_vectors * VECTORS[0], filter_vectors * VECTORS[1]
     tap, rest = tl.program_id(0) % AREA, tl.program_id(0) // AREA
     c = _block(rest % tl.cdiv(channels, CHANNELS), CHANNELS)
     f = _block(rest // tl.cdiv(channels, CHANNELS), FILTERS)
-    split, group, pixels = tl.program_id(1), tl.program_id(2), images * out_height * out_width
-    result = tl.zeros((PIXELS if DEPTHWISE else FILTERS, CHANNELS), tl.float32)
+    split, group, counts = tl.program_id(1), tl.program_id(2), (groups, channels, filters)
+    result = tl.zeros((FILTERS, CHANNELS), tl.float32)
     for block in range(split, tl.cdiv(pixels, PIXELS), tl.num_programs(1)):
         pixel = _block(block, PIXELS)
-        ok, value = pixel < pixels, _tap(x, pixel, tap, c, group, size, sizes, WINDOW)
-        if gates is None:
-            gated = value * (1 + alpha * value)
+        ok = pixel < pixels
+        value = _tap(x, pixel, ok, tap, c, group, grid, size, counts, WINDOW)
+        if offsets is None:
+            offset = _scaled(value, alpha)
         else:
-            gated = value * _load(
-                gates, pixel, ok, groups * channels, c, channels, group * channels
-            )
-        if DEPTHWISE:
-            result += gated
-        else:
-            dy = _load(grad, pixel, ok, groups * filters, f, filters, group * filters)
-            result = tl.dot(tl.trans(dy), gated.to(dy.dtype), result, input_precision=PRECISION)
-    if DEPTHWISE:
-        tl.store(by_split + (split * channels + c) * AREA + tap, tl.sum(result, 0), c < channels)
-    else:
-        row = (split * groups + group) * filters + f
-        _store(by_split, row, f < filters, AREA * channels, c, channels, tap * channels, result)
+            offset = _load(offsets, pixel, ok, groups * channels, c, channels, group * channels)
+        dy = _load(grad, pixel, ok, groups * filters, f, filters, group * filters)
+        result = _dot(tl.trans(dy), tl.fma(value, offset, value), result, PRECISION)
+    row = (split * groups + group) * filters + f
+    _store(by_split, row, f < filters, AREA * channels, c, channels, tap * channels, result)
