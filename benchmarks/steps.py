@@ -55,7 +55,7 @@ def plot(rows: list[dict[str, Any]], path: str) -> None:
     ours = np.array([float(row["Training"].split()[0]) for row in rows])
     unfold = [min((float(v) for k, v in row.items() if "unfold" in k), default=0) for row in rows]
     bars = axes.barh(places + 0.2, ours, 0.4, color="#E69F00", label="DDC")
-    axes.bar_label(bars, fmt="%.2f", padding=2, size=8)
+    axes.bar_label(bars, fmt="%.2f", label_type="center", size=8)
     axes.barh(places - 0.2, ours * unfold, 0.4, color="#777777", label="DDC through unfold")
     axes.axvline(1, color="#0072B2", linewidth=1, label="Conv", zorder=0)
     axes.set_yticks(places, [row["Model"] for row in rows])

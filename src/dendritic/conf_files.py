@@ -49,6 +49,7 @@ def own_section(group: str, section: Settings, file: Path, named: bool = True) -
     for key in ("target", "kind", "root", "weights"):
         if isinstance(value := section.get(key), str) and not value.startswith("${"):
             place = value.rpartition(":")[0] if key in ("target", "kind") else value
-            if place and (file.parent / Path(place).expanduser()).exists():
+            # A target may be a package, and weights may be a name on a hub.
+            if key == "root" or (place and (file.parent / Path(place).expanduser()).exists()):
                 section[key] = str(file.parent / Path(value).expanduser())
     return section

@@ -187,3 +187,44 @@ def test_the_callers_own_hydra_is_left_as_it_was():
     ):
         assert config(f"model={ROOT}/examples/small_net.yaml").model.name == "small_net"
         assert hydra.compose("app") == {"a": 1}
+
+
+def test_paths_in_rows_params_and_defaults_are_relative_to_the_preset(monkeypatch):
+    write("project/net.yaml", f"target: {ROOT}/examples/small_net.py:SmallNet")
+    Path("project/a").mkdir(), Path("project/b").mkdir()
+    rows = "rows: {1: data.root=a model=net.yaml, 2: data.root=b}"
+    write(
+        "project/p.yaml", f"defaults: [override /data: folder, override /model: net.yaml]\n{rows}"
+    )
+    monkeypatch.setenv("EPOCHS", "4")
+    jobs = specs("experiment=project/p.yaml", "seed=0", "train.epochs=${oc.env:EPOCHS}")
+    found = [(j.config.data.root, j.config.model.name, j.config.train.epochs) for j in jobs]
+    assert found == [(str(Path("project", name).absolute()), "net", 4) for name in "ab"]
+
+
+def test_a_replaced_network_or_layer_does_not_keep_the_stock_name():
+    job = config("model=efficientnet_b0", "model.arch=resnet18", "conv=ddc", "conv.kind=shunt")
+    assert (job.model.name, job.conv.name) == ("resnet18", "shunt")
+    write("p.yaml", f"model: {{target: '{ROOT}/examples/small_net.py:SmallNet'}}")
+    assert config("experiment=p.yaml").model.name == "SmallNet"
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("rows: {a: conv.alpha=0.1}", "conv.alpha would have no effect"),
+        ("conv: {alpha: 0.1}", "conv.alpha would have no effect"),
+        ("hydra: {sweeper: {params: {model.branches: '2,4'}}}", "model.branches would have no"),
+        ("data: {conv_defaults: {alpah: 0.1}}", "conv.alpha"),
+        ("defaults: [override /modle: vgg16]", "p.yaml"),
+    ],
+)
+def test_a_presets_faults_are_said_as_typed_ones_are(text, message, capsys):
+    write("p.yaml", text)
+    assert train("experiment=p.yaml", "--cfg", "job") and message in capsys.readouterr().err
+
+
+def test_a_key_of_the_launcher_that_a_preset_chose():
+    write("p.yaml", "defaults: [override /hydra/launcher: joblib]")
+    (job,) = specs("experiment=p.yaml", "hydra.launcher.n_jobs=3")
+    assert job.composed.hydra.launcher.n_jobs == 3

@@ -222,3 +222,24 @@ def test_a_folder_named_in_latin_1_is_named():
     write_class_folders("set", ["tea", os.fsdecode("café".encode("latin-1"))], 2)
     with pytest.raises(DendriticError, match=r"caf\\xe9: this name is not UTF-8"):
         dataset("folder", "set")
+
+
+@pytest.mark.parametrize(
+    "folders, message",
+    [
+        ("cat cat/test dog dog/test", "not inside SPLIT"),
+        ("cat dog holdout/cat holdout/dog", "not inside SPLIT"),
+        ("original/cat original/dog augmented/cat_aug augmented/dog_aug", "each hold folders"),
+        ("train/a train/b test/a test/b test_predictions/a", "could each be the test split"),
+    ],
+)
+def test_folders_that_would_be_misread(folders, message):
+    for number, folder in enumerate(folders.split()):
+        write_image(f"set/{folder}/{number}.png", number)
+    with pytest.raises(DendriticError, match=message):
+        dataset("folder", "set")
+
+
+def test_classes_with_a_splits_word_in_their_names():
+    names = ["blood test", "train station"]
+    assert dataset("folder", write_class_folders("set", names, 4)).classes == names

@@ -62,12 +62,15 @@ def test_files_as_people_save_them(table, text):
         ("id,label\n7,rust\ny,scab\n007,rust scab\n", ["line 4: has several labels"]),
         ("id,a,b\n7,1,1\ny,0,0\n", ["line 2: has several labels (a, b)", "line 3: has no label"]),
         ("id,label,f1,f2\n7,a,train,test\ny,b,test,train\n", ["data.split_column"]),
-        ("id,label,part\n7,a,train\ny,b,holdout\n", ["'holdout' is not train, val or test"]),
+        (
+            "id,label,part\n7,a,train\ny,b,held_test_2\n",
+            ["'held_test_2' is not train, val or test"],
+        ),
         ("id,kind\n7,cat\n", ["data.label_column"]),
         ("7,cat\ny,dog\n", ["no header"]),
         ("id,label\né,chien\n".encode("cp1252"), ["save it as UTF-8"]),
         ("id,label\n7,cat,dog\n", ["line 2: has too many cells"]),
-        ("id,label,split\n7,cat,dev\n", ["'dev' is not train, val or test"]),
+        ("id,label,split\n7,cat,extra\n", ["'extra' is not train, val or test"]),
     ],
 )
 def test_what_is_ambiguous_is_refused_by_line(table, text, messages):
@@ -142,3 +145,34 @@ def test_a_spreadsheet_is_told_to_save_as_csv(table):
     for root in ("set", "set/labels.xlsx"):
         with pytest.raises(DendriticError, match=r"labels\.xlsx: .* Save it as CSV"):
             dataset("csv", root)
+
+
+@pytest.mark.parametrize(
+    "column, trained, tested",
+    [
+        ("part", "train_set", "test_set"),
+        ("part", "trainval", "test"),
+        ("part", "train", "dev"),
+        ("isTest", 0, 1),
+        ("is_test", "no", "yes"),
+    ],
+)
+def test_more_ways_to_write_a_split(table, column, trained, tested):
+    rows = [(*row, trained if index < 4 else tested) for index, row in enumerate(ROWS)]
+    write(table, f"id,label,{column}\n" + lines("{},{},{}\n", rows))
+    assert list(dataset("csv", "set").splits["test"].ids) == ["images/x.1.png", "images/y.png"]
+
+
+def test_a_split_in_the_paths():
+    rows = [(f"{'train' if n < 4 else 'test'}/{n}.png", n % 2) for n in range(8)]
+    for number, (path, _) in enumerate(rows):
+        write_image(f"set/{path}", number)
+    write("set/labels.csv", "path,label\n" + lines("{},{}\n", rows))
+    assert list(dataset("csv", "set").splits["test"].ids) == [path for path, _ in rows[4:]]
+
+
+@pytest.mark.parametrize("label", ["#NV", "\\N", "n.a.", "cat and dog", "cat:dog", '"cat, fox"'])
+def test_more_labels_that_are_missing_or_joined(table, label):
+    write(table, "id,label\n" + lines("{},{}\n", ROWS[:5]) + f"y,{label}\n")
+    with pytest.raises(DendriticError, match="line 7"):
+        dataset("csv", "set")

@@ -8,6 +8,7 @@ from PIL import Image
 
 from dendritic.data.concerns import find_concerns
 from dendritic.data.dataset import Split, objects
+from dendritic.data.families import is_marked, marks_of
 from dendritic.data.splits import hold_out
 
 
@@ -109,3 +110,33 @@ def test_a_class_with_boxes_in_two_images_is_on_both_sides(seed):
     split = Split.of_arrays("x", np.arange(50, dtype=np.uint8).reshape(-1, 1, 1, 1), targets)
     held = hold_out(split, 10, seed, "test")
     assert split.subset(held).class_counts(5).all() and split.subset(~held).class_counts(5).all()
+
+
+@pytest.mark.parametrize(
+    "pattern, marks",
+    [
+        ("{}{}", ["L", "R"]),
+        ("{}_{}", ["LE", "RE"]),
+        ("{}.{}", ["left", "right"]),
+        ("{}_{}", ["LeftEye", "RightEye"]),
+        ("{}_{}", ["left_1", "right_2"]),
+        ("{1}/{0}", ["left", "right"]),
+        ("{}{}", ["", "_flipLR", "_rot_90_2", "_180deg", "_brightness"]),
+    ],
+)
+def test_more_ways_to_name_relatives(pattern, marks):
+    for number in range(12):
+        for index, mark in enumerate(marks):
+            write_image(
+                f"set/{number % 2}/{pattern.format(100 + number, mark)}.png", [number, index]
+            )
+    assert len(set(dataset("folder", "set", "data.classes=[0,1]").whole().families)) == 12
+
+
+def test_a_training_photo_is_known_again_after_it_was_saved_as_jpeg():
+    for seed in range(40):
+        photo(seed).save(write(f"first/{seed % 2}/{seed}.png", ""))
+        photo(seed + 20).save(write(f"second/{seed % 2}/{seed + 20}.jpg", ""), quality=85)
+    second = dataset("folder", "second").whole()
+    found = is_marked(second, set(marks_of(dataset("folder", "first").whole())))
+    assert sorted(int(Path(name).stem) for name in second.ids[found]) == list(range(20, 40))

@@ -72,7 +72,10 @@ def test_the_layout_follows_the_device_and_can_be_overridden(scans):
     for choice, is_plain in {"auto": False, "contiguous": True}.items():
         model, task, data = assembled(*small(scans, "conv=ddc", f"layout={choice}"))
         x = next(task.feed(data.splits["train"])(0, [np.arange(4)]))["img"]
-        assert {t.is_contiguous() for t in (x, model[3].weight, torch.nn.Sequential(*list(model)[:4])(x))} == {is_plain}
+        assert {
+            t.is_contiguous()
+            for t in (x, model[3].weight, torch.nn.Sequential(*list(model)[:4])(x))
+        } == {is_plain}
 
 
 def test_scoring_is_true_float32_whatever_the_caller_set(scans):

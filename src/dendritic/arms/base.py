@@ -104,3 +104,6 @@ class LayerArm(Arm):
         from dendritic.nn.swap import select_convolutions
 
         return list(select_convolutions(model, self.layers, self.skip))
+
+    def apply(self, model: nn.Module, layers: list[str]) -> None:
+        raise ValueError(f"{type(self).__name__} needs a method apply(self, model, layers)")

@@ -1,6 +1,5 @@
 """Composes and checks every job of a sweep before any of them starts."""
 
-import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,14 +56,18 @@ class Request:
         self.hydra_overrides = [override for override in rewritten if is_hydras(override)]
         self.typed = [override for override in rewritten if not is_hydras(override)]
         self.typed_keys = set(map(key_of, self.typed))
+        self.multirun |= "hydra.mode=MULTIRUN" in self.hydra_overrides
         self._composed: dict[tuple[str, ...], DictConfig] = {}
         # Hydra asks these last, where a timm name would hide a user's file of the same name.
         search_path = self.hydra.config_loader.get_search_path()
-        for path in self.compose([]).hydra.searchpath:
+        paths = [o for o in self.hydra_overrides if key_of(o) == "hydra.searchpath"]
+        for path in self._compose(tuple(paths)).hydra.searchpath:
             search_path.prepend("hydra.searchpath", path, SearchPathQuery("dendritic"))
 
     def compose(self, job_overrides: Sequence[str]) -> DictConfig:
-        given = (*self.hydra_overrides, *job_overrides)
+        return self._compose((*self.hydra_overrides, *job_overrides))
+
+    def _compose(self, given: tuple[str, ...]) -> DictConfig:
         if given not in self._composed:
             try:
                 composed = self.hydra.compose_config(self.config_name, list(given), RunMode.RUN)
@@ -91,15 +94,16 @@ class Request:
 
     def row_overrides(self, preset: DictConfig) -> list[list[str]]:
         """Those of each row to run. A preset with no rows has one that is empty."""
-        rows = list(preset.rows)
+        rows = list(map(str, preset.rows))
         typed = [override for override in self.typed if key_of(override) == "row"]
-        names = rows if preset.row is None else [preset.row]
+        names = rows if preset.row is None else [str(preset.row)]
         if typed:
             parsed = OverridesParser.create().parse_overrides(typed)[-1]
             if isinstance(pattern := parsed.value(), Glob):
                 names = pattern.filter(rows) or [typed[-1].partition("=")[2]]
             else:
-                names = [job[0].partition("=")[2].strip("'\"") for job in self.product(typed)]
+                given = [job[0].partition("=")[2].strip("'\"") for job in self.product(typed)]
+                names = list(map(str, OmegaConf.create(given)))  # which resolves them
         for name in names:
             if name not in rows:
                 hint = choices_hint(name, rows) if rows else "Name its preset with experiment="
@@ -133,6 +137,7 @@ def expand(request: Request) -> list[JobSpec]:
     specs = [job_spec(request, job) for job in jobs]
     refuse_idle_keys(request.typed_keys, [spec.idle for spec in specs])
     _refuse_unknown_keys(specs)
+    _refuse_idle_keys_in_files(request.typed_keys, specs)
     _label(specs)
     return specs
 
@@ -160,6 +165,12 @@ def spec_of(composed: DictConfig, hydra: Any, job: list[str]) -> JobSpec:
         for key, node in nodes.items()
     }
     _as_own_files(values, hydra.runtime, set(map(key_of, job)))
+    if "experiment" in values:
+        raise DendriticError("a preset in a config folder must begin with `# @package _global_`")
+    for group in ("model", "conv"):
+        is_named = isinstance(values.get(group), dict) and values[group].get("name")
+        if is_named and _value(job, f"{group}.name") is None:
+            values[group]["name"] = options.true_name(group, values[group])
     if values.get("run"):
         values = settings_of_a_run(values, set(map(key_of, job)))
     config, idle = settle.settle(values)
@@ -199,13 +210,26 @@ def refuse_idle_keys(typed: Collection[str], idle: Sequence[dict[str, str]]) -> 
             raise DendriticError(f"{key} would have no effect: {reasons[0]}")
 
 
+def _refuse_idle_keys_in_files(typed: Collection[str], specs: list[JobSpec]) -> None:
+    """Unless the command picks a part of a preset, whose other keys may then well be idle."""
+    if "run" in typed or (
+        "experiment" in typed and {*options.GROUPS, "row"} & {*typed} != {"experiment"}
+    ):
+        return
+    swept = {key_of(override) for spec in specs for override in spec.overrides} - {"seed", "row"}
+    of_layers = {key for spec in specs for key in spec.idle if key.startswith("conv.")}
+    refuse_idle_keys(swept | of_layers, [spec.idle for spec in specs])
+
+
 def _refuse_unknown_keys(specs: list[JobSpec]) -> None:
     """A file's key may be idle too, but it must be some layer's or suite's."""
     known = set(settle.all_keys())
     for spec in specs:
         for group in ("conv", "noise"):
             known |= {f"{group}.{key}" for key in type(getattr(spec.config, group)).model_fields}
-    if unknown := sorted({key for spec in specs for key in spec.idle} - known):
+    given = {key for spec in specs for key in spec.idle}
+    given |= {f"conv.{key}" for spec in specs for key in spec.config.data.conv_defaults}
+    if unknown := sorted(given - known):
         raise settle.unknown_key(unknown[0])
 
 
@@ -231,6 +255,5 @@ def _label(specs: list[JobSpec]) -> None:
 
 
 def _row_words(composed: DictConfig, row: str | None) -> Sequence[str]:
-    """A row is a line of overrides, or a list of them."""
-    words = OmegaConf.to_container(composed.rows)[row] if row else None  # type: ignore[index,call-overload]
-    return shlex.split(words) if isinstance(words, str) else words or []
+    rows: Any = OmegaConf.to_container(composed.rows)
+    return options.words_of({str(name): words for name, words in rows.items()}.get(str(row)))

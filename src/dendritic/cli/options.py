@@ -1,5 +1,8 @@
 """Options with no file in conf/: any timm name, other YOLO sizes, and a user's FILE.yaml."""
 
+import re
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -85,4 +88,48 @@ def _own_file(group: str, path: Path) -> tuple[str | None, Settings]:
     for key in GROUPS:
         if isinstance(node.get(key), dict):
             node[key] = own_section(key, node[key], path, named=key == group)
+    _anchor_paths(node, path.parent)
     return "_global_", node
+
+
+def _anchor_paths(preset: Settings, folder: Path) -> None:
+    """Those in its rows, its sweep and its defaults are relative to it too."""
+
+    def anchored(key: str, value: Any) -> Any:
+        if not isinstance(value, str) or key not in (*GROUPS, "data.root", "model.weights"):
+            return value
+        texts = [text.strip() for text in value.split(",")]
+        if not all(is_file_option(t) if key in GROUPS else (folder / t).exists() for t in texts):
+            return value
+        return ",".join(str(folder / Path(text).expanduser()) for text in texts)
+
+    for name, row in (preset.get("rows") or {}).items():
+        parts = [word.partition("=") for word in words_of(row)]
+        preset["rows"][name] = [key + sign + anchored(key, value) for key, sign, value in parts]
+    params = ((preset.get("hydra") or {}).get("sweeper") or {}).get("params") or {}
+    params |= {key: anchored(key, value) for key, value in params.items()}
+    for entry in preset.get("defaults") or ():
+        for key, value in entry.items() if isinstance(entry, dict) else ():
+            if isinstance(value, str) and is_file_option(value) and (folder / value).is_file():
+                entry[key] = file_option(folder / value)
+
+
+def words_of(row: Any) -> Sequence[str]:
+    """A row is a line of overrides, or a list of them."""
+    return shlex.split(row) if isinstance(row, str) else list(map(str, row or ()))
+
+
+def with_paths(text: str) -> str:
+    """A message of Hydra's, with each file's option spelt as its path."""
+    return re.sub(rf"{FILE}(?:[0-9a-f]{{2}}){{4,}}", lambda found: str(file_of(found[0])), text)
+
+
+def true_name(group: str, section: Settings) -> str:
+    """A stock model or layer whose network or kind was replaced must not keep its name."""
+    name, key = str(section.get("name")), "arch" if group == "model" else "kind"
+    stock = (_network(name) if group == "model" else None) or {}
+    if name in shipped(group):
+        node = read_yaml(CONF / group / f"{name}.yaml")[1]
+        stock = node.get(group, node)
+    actual = str(section.get("target") or section.get(key))
+    return name if stock.get(key, actual) == actual else actual.rpartition(":")[2]

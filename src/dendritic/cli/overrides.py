@@ -43,6 +43,8 @@ def _rewritten(argument: str) -> str:
         return f"{key}={_texts(value, key)}"
     if key in TEXT_KEYS and value != "null":
         value = _texts(value, key)
+    elif re.fullmatch(r"\$\{oc\.env:[^{}]*\}", value) and not key.startswith(("wandb.", "row")):
+        value = f"'${{oc.decode:{value}}}'"  # the environment holds only text
     elif key == "data.classes" and value.startswith("[") and not set(value) & set("'\""):
         value = f"[{','.join(quoted(name.strip()) for name in value[1:-1].split(','))}]"
     # `++` admits a layer's or a suite's own keys, and takes a typo on to the schema's message.

@@ -2,6 +2,8 @@
 
 import logging
 import math
+import re
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -9,8 +11,10 @@ from omegaconf import DictConfig, OmegaConf
 
 from dendritic.cli.compose import Request, job_spec, refuse_idle_keys, spec_of
 from dendritic.cli.console import show_log_of
+from dendritic.cli.options import GROUPS
 from dendritic.cli.overrides import key_of, readable
 from dendritic.cli.progress import JobProgress
+from dendritic.cli.settle import all_keys, unknown_key
 from dendritic.cli.task import TaskFunction, Work
 from dendritic.errors import DendriticError, Diverged
 from dendritic.job.finding import Job
@@ -37,6 +41,17 @@ def has_own_sweeper(preset: DictConfig) -> bool:
     return not preset.hydra.sweeper._target_.endswith(".BasicSweeper")
 
 
+def _asks_to_minimise(request: Request, preset: DictConfig) -> bool:
+    """That is the plugin's default too, so only what the user wrote can tell."""
+    written = list(request.hydra_overrides)
+    if chosen := preset.hydra.runtime.choices.get("experiment"):
+        loader: Any = request.hydra.config_loader
+        written.append(
+            OmegaConf.to_yaml(loader.repository.load_config(f"experiment/{chosen}").config)
+        )
+    return any(re.search(r"(?i)direction(=|: )min", text) for text in written)
+
+
 def run_search(request: Request, preset: DictConfig, may_train: bool, command: str) -> None:
     """Every trial is scored on validation data, so that the test split chooses nothing."""
     row, *other_rows = request.row_overrides(preset)
@@ -51,13 +66,16 @@ def run_search(request: Request, preset: DictConfig, may_train: bool, command: s
     spec = job_spec(request, fixed)
     if spec.config.eval.split != "val" or "eval.split" in searched:
         raise DendriticError("a sweeper chooses by the validation score. Leave eval.split out")
+    for key in sorted(searched - {*GROUPS, *all_keys()}):
+        if not key.startswith(("conv.", "noise.", "model.args.")):
+            raise unknown_key(key)
     if not searched & {"model", "conv", "noise", "data"}:
         refuse_idle_keys(request.typed_keys | searched, [spec.idle])
         Job.find(spec.config, may_train)  # a fault in the data is said before any trial
 
     settings = list(request.hydra_overrides)
     if "direction" in preset.hydra.sweeper:
-        if any("direction=min" in override.lower() for override in settings):
+        if _asks_to_minimise(request, preset):
             raise DendriticError("a job returns its validation score, which is to be maximised")
         settings.append("hydra.sweeper.direction=maximize")
     targets = [preset.hydra.sweeper, *preset.hydra.callbacks.values()]

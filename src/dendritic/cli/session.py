@@ -14,7 +14,7 @@ from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException
 from omegaconf.errors import OmegaConfBaseException
 
-from dendritic.cli.options import OpenOptions
+from dendritic.cli.options import OpenOptions, with_paths
 from dendritic.conf_files import CONF
 from dendritic.errors import DendriticError
 
@@ -43,5 +43,5 @@ def hydra_session(config_dir: str | None = None) -> Iterator[Hydra]:
 
 
 def _message(error: BaseException) -> str:
-    text = str(error).split("\n\n")[0]
+    text = with_paths(str(error).split("\n\n")[0])
     return f"{text}: {_message(error.__cause__)}" if error.__cause__ else text

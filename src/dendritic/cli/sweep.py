@@ -4,7 +4,7 @@ import io
 import logging
 import time
 from collections.abc import Callable
-from contextlib import redirect_stderr
+from contextlib import AbstractContextManager, ExitStack, redirect_stderr
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -102,7 +102,21 @@ def _launcher(master: DictConfig, context: HydraContext, task: TaskFunction) -> 
 
 def _run_alone(request: Request, task: TaskFunction, spec: JobSpec, _: int, folder: str) -> None:
     given = [*request.hydra_overrides, *spec.overrides, f"hydra.run.dir={folder}"]
-    request.hydra.run(request.config_name, task, given)
+
+    def run(composed: DictConfig) -> float | None:
+        try:
+            return task(composed)
+        except Exception:
+            after_a_failure.enter_context(_without_hydras_listing())
+            raise
+
+    with ExitStack() as after_a_failure:
+        request.hydra.run(request.config_name, run, given)
+
+
+def _without_hydras_listing() -> AbstractContextManager[object]:
+    """It would list a failed job's overrides before our own message."""
+    return redirect_stderr(io.StringIO())
 
 
 def _launch_here(
@@ -114,7 +128,7 @@ def _launch_here(
 
 
 def _raise_failure(result: JobReturn) -> None:
-    with redirect_stderr(io.StringIO()):  # Hydra would list the overrides before our own message
+    with _without_hydras_listing():
         result.return_value  # noqa: B018
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
 from omegaconf import DictConfig
 
 from dendritic.cli.console import explain, show_log
@@ -79,6 +80,8 @@ def as_message(error: Exception, label: str) -> DendriticError:
     """An error that can cross processes. A bug's traceback is shown where it happened."""
     if isinstance(error, DendriticError):
         return error
+    if isinstance(error, HydraException):
+        return DendriticError(str(error))
     if explain(error) is None:
         log.error("%s failed", label, exc_info=error)
     return DendriticError(explain(error) or f"{type(error).__name__}: {error}")

@@ -3,6 +3,7 @@
 import json
 import math
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,13 +18,13 @@ from dendritic.data.findings import Findings
 from dendritic.errors import DendriticError
 
 # The official set has these beside its instances.
-_OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
+_OTHER_TASKS = re.compile(r"(captions|person_keypoints|panoptic|stuff)_[a-z]+\d{4}|image_info")
 
 
 def read(config: DataConfig) -> Dataset:
     root = archives.open_root(str(config.root))
     folder = root if root.is_dir() else root.parent
-    if folder.name.casefold() == "annotations":
+    if folder.name.casefold() in ("annotations", "labels"):
         folder = folder.parent
     findings, finder = Findings(folder), Finder(folder)
     entries: list[Entry] = []
@@ -33,6 +34,7 @@ def read(config: DataConfig) -> Dataset:
         origins[split] = findings.short(path)
         try:
             names = _categories(document)
+            _refuse_other_kinds_of_boxes(document["annotations"])
             entries += _entries(path, document, names, split, finder, findings)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             reason = f"it lacks {error}" if isinstance(error, KeyError) else error
@@ -73,19 +75,32 @@ def _documents(root: Path, findings: Findings) -> dict[str, tuple[str, Any]]:
 
 def _json_files(root: Path) -> Iterator[str]:
     for path in listing.walk(root):
-        if path.lower().endswith(".json") and not listing.stem(path).startswith(_OTHER_TASKS):
+        if path.lower().endswith(".json") and not _OTHER_TASKS.match(listing.stem(path)):
             yield path
 
 
 def _categories(document: Any) -> dict[str, str]:
     """Names by id. Roboflow adds a category that only stands above the others."""
     used = {str(annotation["category_id"]) for annotation in document["annotations"]}
+    named = {(str(c["id"]), c["name"]) for c in document["categories"]}
+    if len(dict(named)) < len(named):
+        raise ValueError("two categories have the same id")
+    if any(name is None or not str(name).strip() for _, name in named):
+        raise ValueError("a category has no name")
     parents = {c.get("supercategory") for c in document["categories"]}
     return {
         str(category["id"]): str(category["name"]).strip()
         for category in sorted(document["categories"], key=lambda category: category["id"])
         if str(category["id"]) in used or category["name"] not in parents
     }
+
+
+def _refuse_other_kinds_of_boxes(annotations: list[Any]) -> None:
+    if any(0 < float(annotation.get("score") or 0) < 1 for annotation in annotations):
+        raise ValueError("its annotations have a score, so they are predictions and not labels")
+    boxes = (box for annotation in annotations if len(box := annotation.get("bbox") or ()) == 4)
+    if 0 < max((float(value) for box in boxes for value in box), default=0) <= 1:
+        raise ValueError("its boxes are shares of the image, and must be in pixels")
 
 
 def _entries(

@@ -14,10 +14,11 @@ _GROUPS = ["patient_id", "patientid", "patient", "subject_id", "subject", "lesio
 _GROUPS += ["study_id"]
 _MISSING = {"", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "?", "-", "--"}
 _MISSING |= {"#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!"}
-_FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False}
-_SPLIT_FLAG = re.compile(r"(is|in)_\w+|train(ing)?|test(ing)?|val(idation)?")
+_MISSING |= {"#nv", "#n/d", "#n/b", "\\n", "nat", "n.a"}
+_FLAGS = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(["0", "false", "no", ""], False)
+_FLAG_PREFIX = re.compile(r"^(is|in)_?")
 _JOINED = re.compile(r"[|;]|^[\[({].*,")
-_SEPARATORS = re.compile(r"[|;,+/&\s]+")
+_SEPARATORS = re.compile(r"(?: and |[|;:,+/&\s])+")
 
 
 class NoLabels(ValueError):
@@ -30,7 +31,7 @@ def _plain(cell: str) -> str:
 
 
 def _flags(sheet: Sheet, name: str) -> list[bool] | None:
-    """A column that holds only 0 and 1, or true and false."""
+    """A column that holds only 0 and 1, true and false, or yes and no."""
     cells = sheet.column(name)
     meanings = {cell: _FLAGS.get(_plain(cell).casefold()) for cell in set(cells)}
     if None in meanings.values() or not any(cells):
@@ -87,7 +88,11 @@ def _labels_in(label: str, known: Collection[str]) -> list[str]:
     if fold(label) == "none" and all(k.isdigit() or k in _MISSING for k in {*known} - {"none"}):
         return []
     parts = [part for part in _SEPARATORS.split(label) if part]
-    joined = _JOINED.search(label) or all(fold(part) in known for part in parts)
+    are_labels = [fold(part) in known for part in parts]
+    listed = [fold(part) for part in label.split(",")]
+    other_orders = {separator.join(listed[::-1]) for separator in (",", ", ")} - {fold(label)}
+    is_a_list = len(listed) > 1 and any(text in known for text in (*listed, *other_orders))
+    joined = _JOINED.search(label) or all(are_labels) or is_a_list
     return parts if joined and len(parts) > 1 else [label]
 
 
@@ -105,19 +110,33 @@ def split_column(sheet: Sheet, config: DataConfig, taken: Collection[str | None]
     return found[0] if found else None
 
 
+def split_of_cell(cell: str) -> str | None:
+    return split_named(re.sub(r"(?i)[ _-]?(set|data|split)$", "", cell.strip()))
+
+
+def _flagged(name: str) -> str | None:
+    """The split that a column such as is_valid or isTest marks."""
+    return (
+        split_in(name) if re.match(r"(is|in)_", name) else split_named(_FLAG_PREFIX.sub("", name))
+    )
+
+
 def _holds_splits(sheet: Sheet, name: str) -> bool:
-    if _SPLIT_FLAG.fullmatch(name) and split_in(name) and (flags := _flags(sheet, name)):
+    if _flagged(name) and (flags := _flags(sheet, name)):
         # A one-hot column may be a class called train. Then it is set in a minority of the rows.
         return name != "train" or sum(flags) > len(flags) / 2
-    values = set(map(fold, sheet.column(name))) - {""}
+    cells = set(map(fold, sheet.column(name)))
+    values = cells - {""}
+    if "" in cells and list(map(split_named, values)) == ["test"]:
+        return True
     alike = all(re.search(r"train|test|val|dev|hold", value) for value in values)
-    splits = set(map(split_named, values)) - {None}
+    splits = set(map(split_of_cell, values)) - {None}
     return len(splits) > 1 or (alike and "train" in splits and len(values) > 1)
 
 
 def splits(sheet: Sheet, name: str) -> Sequence[str]:
     """As written, or as words if the column is one such as is_valid."""
-    flagged, flags = split_in(name), _flags(sheet, name)
+    flagged, flags = _flagged(name) or split_in(name), _flags(sheet, name)
     if flagged is None or flags is None:
         return sheet.column(name)
     other = "test" if flagged == "train" else "train"

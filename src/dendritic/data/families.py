@@ -13,15 +13,22 @@ from dendritic.data.listing import stem
 
 # Roboflow names each copy PHOTO_jpg.rf.HASH.
 _EXPORTED = re.compile(r"(_(jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-z]+$")
-_EYE = re.compile(r"(?:^|[_ -])(left|right|od|os|l|r)(?=$|[_ -])")
-_ALTERED = re.compile(
-    r"(?:^|[_ -]+)(aug(?:mented)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?|crop(?:ped)?|copy)"
-    r"(?:[_ -]?\(?\d*\)?$|\d*(?=[_ -]))"
+_EYE = re.compile(
+    r"(?:^|[_ .-]|(?<=\d))(left|right|od|os|le|re|l|r)(?:[_ -]?eye)?(?:[_ -]\d$|(?=$|[_ .-]))"
 )
-_ANY_MARK = re.compile("|".join(pattern.pattern for pattern in (_EXPORTED, _EYE, _ALTERED)))
+ALTERED = re.compile(
+    r"(?:^|[_ -]+)(aug(?:mented)?|[hv]?flip(?:ped|lr|ud)?|mirror(?:ed)?|rot(?:ated?)?|\d+deg"
+    r"|crop(?:ped)?|copy|bright(?:ness)?|contrast|blur(?:red)?|zoom(?:ed)?|shift(?:ed)?)"
+    r"(?:[_ -]?\(?\d*\)?$|[_ -]?\d+[_ -]\d$|\d*(?=[_ -]))"
+)
+_EYE_FOLDER = re.compile(r"(?:^|/)(left|right|od|os)/")
+_ANY_MARK = re.compile("|".join(pattern.pattern for pattern in (_EXPORTED, _EYE, ALTERED)))
 # Thumbnails this close, in grey levels and as a share of their contrast, show one photo.
 _CLOSE, _CLOSE_SHARE = 2.0, 0.2
 _NEIGHBOURS = 4
+# With no thumbnail to confirm it, a signature must match far more closely.
+_SAME_SIGNATURE, _SAME_SIGNATURE_SHARE = 0.4, 0.02
+_SIGNATURE, _SIGNATURE_STEPS = "~", 256
 # A guessed family may always be this large. Past that it must be under half of its class.
 _SMALL_FAMILY = 8
 
@@ -64,16 +71,20 @@ def _named_alike(split: Split, strata: np.ndarray, classes: list[str]) -> Iterat
     """`7_left` with `7_right` in any class, and `7_flip` with `7` in its own."""
     names = [stem(path).lower() for path in split.ids]
     marked = [index for index, name in enumerate(names) if _ANY_MARK.search(name)]
+    class_names = {name.lower() for name in classes}
+    folders = [_EYE_FOLDER.search(path.lower()) for path in split.ids]
+    yield from _sharing(
+        eye and eye[1] not in class_names and name for eye, name in zip(folders, names, strict=True)
+    )
     if not marked:
         return
-    class_names = {name.lower() for name in classes}
 
     def unmarked(match: re.Match[str]) -> str:
         return match[0] if match[1] in class_names else ""
 
     photos, patients = list(names), [""] * len(names)
     for index in marked:
-        photos[index] = _ALTERED.sub(unmarked, _EXPORTED.sub("", names[index])).strip("_ -")
+        photos[index] = ALTERED.sub(unmarked, _EXPORTED.sub("", names[index])).strip("_ -")
         patient = _EYE.sub(unmarked, photos[index])
         patients[index] = patient.strip("_ -") if patient != photos[index] else ""
     altered = {photos[index] for index in marked if photos[index] != names[index]} - {""}
@@ -88,11 +99,7 @@ def _look_alikes(thumbnails: np.ndarray) -> np.ndarray:
     """Pairs of images that differ only by compression, size, a mirror or quarter turns."""
     from scipy.spatial import KDTree
 
-    count, side = thumbnails.shape[:2]
-    # Averaged over the eight symmetries, every copy lands on one point of ten dimensions.
-    blocks = thumbnails.reshape(count, side // 2, 2, side // 2, 2).mean((2, 4), dtype=np.float32)
-    quarter = sum(_symmetries(blocks))[:, : side // 4, : side // 4] / 8  # type: ignore[index]
-    points = quarter[:, *np.triu_indices(side // 4)]
+    count, points = len(thumbnails), _signatures(thumbnails)
     reach = _CLOSE * np.sqrt(points.shape[1])
     nearest = KDTree(points).query(points, _NEIGHBOURS + 1, 2, distance_upper_bound=reach)[1]
 
@@ -104,6 +111,36 @@ def _look_alikes(thumbnails: np.ndarray) -> np.ndarray:
         limits = np.minimum(_CLOSE, _CLOSE_SHARE * first.std((1, 2)))
         pairs.append(np.column_stack([own, others[own]])[np.min(errors, 0) < limits**2])
     return np.concatenate(pairs)
+
+
+def _signatures(thumbnails: np.ndarray) -> np.ndarray:
+    """Averaged over the eight symmetries, every copy lands on one point of ten dimensions."""
+    count, side = thumbnails.shape[:2]
+    blocks = thumbnails.reshape(count, side // 2, 2, side // 2, 2).mean((2, 4), dtype=np.float32)
+    quarter = sum(_symmetries(blocks))[:, : side // 4, : side // 4] / 8  # type: ignore[index]
+    return quarter[:, *np.triu_indices(side // 4)]
+
+
+def marks_of(split: Split) -> list[str]:
+    """What a run keeps to know its images again. No picture can be made from them."""
+    if split.in_memory:
+        return list(split.pixels)
+    points = np.rint(_signatures(split.thumbnails) * _SIGNATURE_STEPS).astype(">u2")
+    return [*split.pixels, *(_SIGNATURE + point.tobytes().hex() for point in points)]
+
+
+def is_marked(split: Split, marks: set[str]) -> np.ndarray:
+    """For each image, whether it has these pixels, or did before it was saved again or turned."""
+    from scipy.spatial import KDTree
+
+    same = np.array([pixels in marks for pixels in split.pixels], bool)
+    signed = [bytes.fromhex(mark[1:]) for mark in marks if mark.startswith(_SIGNATURE)]
+    if split.in_memory or not signed:
+        return same
+    known = np.frombuffer(b"".join(signed), ">u2").reshape(len(signed), -1) / _SIGNATURE_STEPS
+    gaps = KDTree(known).query(_signatures(split.thumbnails), 1, 0, np.inf, _SAME_SIGNATURE)[0]
+    contrast = split.thumbnails.std((1, 2), dtype=np.float32)
+    return same | (gaps < _SAME_SIGNATURE_SHARE * contrast)
 
 
 def _symmetries(images: np.ndarray) -> Iterator[np.ndarray]:

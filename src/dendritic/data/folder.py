@@ -1,6 +1,7 @@
 """One folder per class. Train, val and test folders may be above the classes or inside them."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
@@ -8,6 +9,7 @@ from dendritic.config import DataConfig
 from dendritic.data.archives import open_root
 from dendritic.data.collect import Entry, collect
 from dendritic.data.dataset import Dataset
+from dendritic.data.families import ALTERED
 from dendritic.data.findings import Findings
 from dendritic.data.listing import fold, is_image, split_in, split_named, walk
 from dendritic.errors import DendriticError
@@ -34,6 +36,8 @@ def class_folder_entries(findings: Findings, classes: Sequence[str] | None) -> l
             splits[place], rests[place] = "train", place
         elif len(place) > depth and (split := split_in(place[depth])):
             splits[place], rests[place] = split, _without_split(place, depth)
+    if depth is not None:
+        _refuse_rival_folders(splits, depth, findings)
     if not classes:
         rests = _unwrapped(rests)
         _refuse_two_levels_of_classes(rests.values(), findings)
@@ -56,13 +60,30 @@ def _depth_of_splits(places: Collection[Place]) -> int | None:
     for depth in range(max(map(len, places), default=0)):
         siblings = defaultdict(set)
         for place in places:
-            if len(place) > depth and (split := split_in(place[depth])):
+            # With no folders above or below, `blood test` is a class.
+            read = split_named if len(place) == 1 else split_in
+            if len(place) > depth and (split := read(place[depth])):
                 siblings[place[:depth]].add(split)
         if any(len(splits) > 1 for splits in siblings.values()):
             return depth
         if depth == 0 and any(len(place) > 1 and split_named(place[0]) for place in places):
             return 0
+        inner = [place for place in places if len(place) > depth and place[:depth] in places]
+        if depth and any(split_named(place[depth]) for place in inner):
+            return depth
     return None
+
+
+def _refuse_rival_folders(splits: dict[Place, str], depth: int, findings: Findings) -> None:
+    """train1 and train2 are one split. test and test_predictions may not be."""
+    rivals: dict[tuple[Place, str], dict[str, str]] = defaultdict(dict)
+    for place, split in splits.items():
+        rivals[place[:depth], split][re.sub(r"[\W\d_]", "", fold(place[depth]))] = place[depth]
+    for (above, split), names in rivals.items():
+        if len(names) > 1:
+            both = " and ".join(names.values())
+            where = findings.root.joinpath(*above)
+            findings.problem(where, f"{both} could each be the {split} split. Move one away")
 
 
 def _without_split(place: Place, depth: int) -> Place:
@@ -86,7 +107,7 @@ def _refuse_two_levels_of_classes(rests: Collection[Place], findings: Findings) 
     parents = defaultdict(set)
     for rest in rests:
         if len(rest) > 1:
-            parents[fold(rest[1])].add(rest[0])
+            parents[ALTERED.sub("", fold(rest[1]))].add(rest[0])
     repeated = sorted(name for name, tops in parents.items() if len(tops) > 1)
     if len(repeated) > 1:
         tops = sorted(set().union(*(parents[name] for name in repeated)))

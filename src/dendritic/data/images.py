@@ -41,7 +41,8 @@ def decode(content: bytes) -> np.ndarray:
     if image.has_transparency_data:
         image = _on_white(image.convert("RGBA"))
     pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    if is_wide and 0 < pixels.max() <= TWELVE_BIT_PEAK:
+    # A hot pixel or a burnt-in label may be white among 12-bit values.
+    if is_wide and 0 < pixels.max(where=pixels < 255, initial=0) <= TWELVE_BIT_PEAK:
         raise ValueError(
             "has 16 bits but would load nearly black. Scale 12-bit values to the full range first"
         )

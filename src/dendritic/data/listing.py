@@ -17,9 +17,9 @@ MAX_ANNOTATION_BYTES, MAX_TABLE_BYTES = 16 << 20, 1 << 30
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
 _PICTURES = tuple(SUFFIXES | OTHER_SUFFIXES)
 _SPLITS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
+    **dict.fromkeys(["train", "training", "trainval"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "val"),
+    **dict.fromkeys(["test", "testing", "holdout"], "test"),
 }
 
 

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from dendritic.config import DataConfig
@@ -91,6 +91,8 @@ def _entries(
     splits = columns.splits(sheet, split_column) if split_column else [split] * len(labels)
     groups = columns.groups(sheet, group_column) if group_column else [""] * len(labels)
     origin = f"the column {split_column} of {name}" if split_column else name
+    if not split_column and (folders := _split_folders(sheet.column(id_column))):
+        splits, origin = folders, f"the folders in the paths of {name}"
     if group_column and not config.group_column and config.copies != "identical":
         findings.note(table, f"images with the same {group_column} count as related")
 
@@ -101,7 +103,7 @@ def _entries(
         where = f"{name} line {line}"
         try:
             label = _only_label(found)
-            home = listing.split_named(side) or ("train" if config.split == "random" else None)
+            home = columns.split_of_cell(side) or ("train" if config.split == "random" else None)
             if home is None:
                 raise ValueError(f"split {side!r} is not train, val or test")
             path = _image(written, home, beside, finder)
@@ -113,6 +115,17 @@ def _entries(
             names = " and ".join(sorted(spellings[path]))
             findings.problem(where, f"{names} both lead to {findings.short(path)}")
         yield Entry(path, label, home, group, where), origin
+
+
+def _split_folders(paths: Sequence[str]) -> list[str] | None:
+    """Each path's split, if they all lead through folders such as train/ and test/."""
+    found = []
+    for path in paths:
+        folders = path.replace("\\", "/").split("/")[-2::-1]
+        if not (split := next(filter(None, map(listing.split_named, folders)), None)):
+            return None
+        found.append(split)
+    return found if len(set(found)) > 1 and "train" in found else None
 
 
 def _only_label(labels: list[str]) -> str:

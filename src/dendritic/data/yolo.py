@@ -1,6 +1,7 @@
 """A YOLO data.yaml, or a file of class names. A `download` script is never run."""
 
 import posixpath
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from dendritic.data.yolo_labels import LabelReader
 from dendritic.errors import DendriticError
 
 _NAMES_FILES = ("classes.txt", ".names", ".labels")
+_LIST = re.compile(r"([a-z]+?)[_-]?(?:list|files|images|set)?\.txt", re.IGNORECASE)
 
 
 class _Layout(NamedTuple):
@@ -72,6 +74,9 @@ def _from_yaml(file: Path, finder: Finder, findings: Findings) -> _Layout:
                 findings.note(file, f"test: {error}, so it is unused")
             else:
                 findings.problem(file, f"{split}: {error}")
+    if not any(split == "test" for split, _ in given):
+        for folder in filter(Path.is_dir, (file.parent / "test", file.parent / "images/test")):
+            findings.note(folder, f"is unused, because {file.name} has no `test` line")
     return _Layout(file.as_posix(), classes, images, pose="kpt_shape" in spec)
 
 
@@ -123,7 +128,7 @@ def _from_names_file(given: list[str], finder: Finder, findings: Findings) -> _L
 
     images: dict[str, list[str]] = defaultdict(list)
     for path in finder.files:
-        if (split := listing.split_named(path.removesuffix(".txt"))) and path.endswith(".txt"):
+        if (listed := _LIST.fullmatch(path)) and (split := listing.split_named(listed[1])):
             images[split] += _images_at(findings.prefix + path, finder, findings)
     if not images:
         for path in filter(listing.is_image, finder.files):

@@ -73,9 +73,17 @@ class LabelReader:
         """One polygon may end on the border. If they all end in 0 or 1, that is a track id."""
         polygons = [values for _, values in self._polygons]
         telling = len(polygons) >= 8 or all(len(values) == 6 for values in polygons)
-        if telling and all(values[-1].is_integer() for values in polygons):
+        has_ids = telling and all(values[-1].is_integer() for values in polygons)
+        if has_ids or (len(polygons) >= 8 and all(map(_is_a_box_and_two_more, polygons))):
             for where, _ in self._polygons:
                 self.findings.problem(where, f"is not a polygon. {_PREDICTIONS}")
+
+
+def _is_a_box_and_two_more(values: list[float]) -> bool:
+    """Not every real triangle would also read as a box inside the image."""
+    x, y, width, height = values[:4]
+    reach = max(abs(x - 0.5) + width / 2, abs(y - 0.5) + height / 2)
+    return len(values) == 6 and reach <= 0.5 + _SLACK
 
 
 def _numbers(line: str) -> list[float]:

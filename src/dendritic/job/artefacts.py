@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from PIL import Image
 
 from dendritic import own_code
+from dendritic.data.families import marks_of
 from dendritic.data.summary import class_counts
 from dendritic.files import write_bytes, write_json
 from dendritic.job.finding import Job
@@ -47,7 +48,7 @@ def save_own_code(job: Job) -> None:
 def save_training_files(job: Job) -> dict[str, str]:
     """Returns their hashes."""
     run, train = job.run, job.dataset.splits["train"]
-    write_bytes(run.seen, "\n".join([*train.pixels, *sorted(job.inherited)]).encode())
+    write_bytes(run.seen, "\n".join([*marks_of(train), *sorted(job.inherited)]).encode())
     if not run.manifest().shares_sample:
         return run.digests(run.seen)
     image, encoded = Image.fromarray(train.image(0)), io.BytesIO()

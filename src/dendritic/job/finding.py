@@ -27,7 +27,7 @@ class Job:
     run: Run
     recipe: Recipe
     dataset: Dataset
-    inherited: set[str]  # the pixel hashes of what the initial weights were trained on
+    inherited: set[str]  # the marks of what the initial weights were trained on
     scored: ScoredImages
     conditions: list[Condition]
     may_train: bool
@@ -70,6 +70,11 @@ class Job:
 
     def what_was_read(self) -> str:
         lines = [describe(self.dataset, self.scored.concerns)]
+        if self.scored.name != "test":
+            which = "all the splits" if self.scored.name == "all" else self.scored.name
+            lines.append(f"  Scoring {counted(len(self.scored.split), 'image')}, from {which}.")
+        if self.config.model.weights and not self.inherited:
+            lines.append("  The weights are from no known run, so they may have seen these images.")
         if self.scored.left_out:
             count = counted(self.scored.left_out, "image")
             lines.append(f"  Leaving out {count} that the weights were trained on.")

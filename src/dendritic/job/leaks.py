@@ -6,6 +6,7 @@ import numpy as np
 
 from dendritic.data.concerns import Concern, find_concerns
 from dendritic.data.dataset import Dataset, Split
+from dendritic.data.families import is_marked
 from dendritic.errors import DendriticError
 
 
@@ -17,7 +18,7 @@ class ScoredImages(NamedTuple):
 
 
 def choose_images(dataset: Dataset, name: str, seen: set[str], trains_here: bool) -> ScoredImages:
-    """`seen` holds the pixel hashes of what the weights were trained on elsewhere."""
+    """`seen` holds the marks of what the weights were trained on elsewhere."""
     if name == "test" and not trains_here and name in dataset.drawn:
         name = "all"  # holding images out of a set that nothing is trained on would waste them
     if name == "val" and name not in dataset.splits:
@@ -33,7 +34,7 @@ def _unseen(split: Split, dataset: Dataset, seen: set[str]) -> Split:
     if not seen:
         return split
     whole = dataset.whole()
-    known = np.isin(split.families, whole.families[[pixels in seen for pixels in whole.pixels]])
+    known = np.isin(split.families, whole.families[is_marked(whole, seen)])
     if known.all():
         raise DendriticError("the weights were trained on every one of these images")
     return split.subset(~known)

@@ -49,12 +49,16 @@ def read_records(folder: Path) -> tuple[list[Record], list[str]]:
     problems = []
     for run in Run.all_in(folder):
         try:
-            record = Record(run, run.manifest(), run.history(), run.scores())
+            record = Record(run, run.manifest(), [], run.scores())
             if run_hash(record.manifest.recipe) != record.manifest.hash:
                 raise DendriticError(f"{run.folder} is damaged (its recipe and hash differ)")
         except DendriticError as error:
             problems.append(str(error))
             continue
+        try:
+            record.history = run.history()
+        except DendriticError as error:  # its scores still stand
+            problems.append(str(error))
         # A copy of a run is not another seed.
         first = records.setdefault(record.manifest.hash, record)
         if first is not record:

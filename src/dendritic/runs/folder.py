@@ -83,7 +83,7 @@ class Run:
             return None
 
     def trained_on(self) -> set[str]:
-        """The hashes of the pixels of every image that these weights have seen."""
+        """The marks of every image that these weights have seen."""
         if not self.is_intact(self.seen):
             raise Damaged(
                 f"{self.seen} is missing or damaged, so the run's training images cannot be left "

@@ -85,6 +85,8 @@ class Suite(Section):
 
     @model_validator(mode="after")
     def _names_its_own_corruptions(self) -> Self:
+        for name in ("title", "titles"):
+            require(hasattr(self, name), f"the suite {type(self).__name__} needs `{name}`")
         for name in self.chosen:
             require(
                 name in self.titles, f"noise.names has {name}. {choices_hint(name, self.titles)}"
