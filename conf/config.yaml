@@ -81,6 +81,10 @@ train:
     mosaic_until: 1.0
   noise: []
   noise_share: 0.5
+  label_smoothing: 0.0
+  keep: last
+  freeze: []
+  class_weights: null
   checkpointing: auto
   compile: false
   cuda_graph: auto
@@ -94,7 +98,9 @@ noise:
 eval:
   split: test
   batch_size: null
-  every: 0
+  every: null
+  positive: null
+  probabilities: false
   adapt_bn: false
   denoise: null
   confidence: 0.001

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dendritic.api import evaluate, read_scores, train
     from dendritic.inference import load_run
     from dendritic.nn import DendriticConv2d, DendriticHead, ShuntingConv2d, convert, shunt
     from dendritic.noise import add_noise
@@ -15,8 +16,11 @@ __all__ = [
     "ShuntingConv2d",
     "add_noise",
     "convert",
+    "evaluate",
     "load_run",
+    "read_scores",
     "shunt",
+    "train",
 ]
 
 # Resolved on first use, so that reports and `--help` never pay for importing torch.
@@ -28,6 +32,9 @@ _HOMES = {
     "shunt": "nn",
     "add_noise": "noise",
     "load_run": "inference",
+    "evaluate": "api",
+    "read_scores": "api",
+    "train": "api",
 }
 
 

@@ -12,6 +12,7 @@ from dendritic.section import (
     UNHASHED,
     Amount,
     Count,
+    Earlier,
     Natural,
     Section,
     Seed,
@@ -65,10 +66,14 @@ def _noise_list(names: object) -> object:
     return list(NOISES) if names == "all" else [names] if isinstance(names, str) else names
 
 
+def _as_list(names: object) -> object:
+    return names if isinstance(names, list) else [names]
+
+
 class ModelConfig(Section):
     name: Annotated[Text, UNHASHED]
     task: Annotated[TaskName, UNHASHED]
-    source: Literal["timm", "torchvision", "ultralytics", "custom"]
+    source: Literal["timm", "torchvision", "ultralytics", "dendritic", "custom"]
     # Never a path or an address: a run folder's config must not be able to name code to load.
     arch: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] | None
     pretrained: bool
@@ -96,7 +101,8 @@ class ModelConfig(Section):
             require(not self.args and not self.target, "model.args and .target are for own models")
         if self.source != "timm":
             timm_only = f"needs a timm model such as efficientnet_b0 or vgg16_bn, not {self.name}"
-            require(not self.pretrained, f"model.pretrained {timm_only}")
+            has_a_hub = self.source == "ultralytics"
+            require(has_a_hub or not self.pretrained, f"model.pretrained {timm_only}")
             require(self.head == "native", f"model.head={self.head} {timm_only}")
         return self
 
@@ -160,9 +166,9 @@ class AugmentConfig(Section):
 
 
 class TrainConfig(Section):
-    epochs: Count
+    epochs: Natural
     batch_size: Count
-    optimizer: Literal["sgd", "adam", "adamw"]
+    optimizer: Literal["sgd", "adam", "adamw", "muon"]
     lr: Annotated[float, Field(gt=0)]
     momentum: Annotated[float, Field(ge=0, lt=1)]
     weight_decay: Amount
@@ -177,6 +183,10 @@ class TrainConfig(Section):
         list[Annotated[str, _one_of("train.noise", NOISES)]], BeforeValidator(_noise_list)
     ]
     noise_share: Share
+    label_smoothing: Annotated[float, Field(ge=0, lt=1), Earlier(0.0)]
+    keep: Annotated[Literal["last", "best"], Earlier("last")]
+    freeze: Annotated[list[Text], BeforeValidator(_as_list), Earlier([])]
+    class_weights: Annotated[Literal["balanced"] | dict[Text, Amount] | None, Earlier(None)]
     checkpointing: Annotated[Literal["auto", True, False], UNHASHED]
     compile: Annotated[bool, UNHASHED]
     cuda_graph: Annotated[Literal["auto", True, False], UNHASHED]
@@ -195,7 +205,9 @@ class TrainConfig(Section):
 class EvalConfig(Section):
     split: Literal["test", "val", "train", "all"]
     batch_size: Count | None
-    every: Natural
+    every: Natural | None
+    positive: Text | None
+    probabilities: bool
     adapt_bn: bool
     denoise: Denoiser | None
     confidence: Share
@@ -265,6 +277,14 @@ class Config(Section):
         if self.task != "detection":
             keys = ("eval.confidence", "eval.nms_iou", "eval.max_detections")
             idle |= dict.fromkeys(keys, "it needs a detector")
+        else:
+            keys = (
+                "eval.positive",
+                "eval.probabilities",
+                "train.class_weights",
+                "train.label_smoothing",
+            )
+            idle |= dict.fromkeys(keys, "it needs a classifier")
         if self.run:
             idle["runs_dir"] = "scores are saved in the folder that run= names"
             idle["eval.every"] = "the run is already trained"
@@ -282,6 +302,18 @@ class Config(Section):
             self.task == served,
             f"model={self.model.name} is for {self.task} and data={self.data.name} is for "
             f"{served}. Choices of data for this model: {_formats_with('task', self.task)}",
+        )
+        require(
+            self.train.epochs or self.model.weights or self.model.pretrained,
+            "train.epochs=0 scores given weights. Add model.weights=FILE or model.pretrained=true",
+        )
+        require(
+            self.train.epochs or not self.model.pretrained or self.model.head == "native",
+            f"train.epochs=0 would score model.head={self.model.head} untrained",
+        )
+        require(
+            self.train.keep == "last" or self.eval.every in (None, 1),
+            "train.keep=best scores every epoch, so leave eval.every out",
         )
         augment, size = self.train.augment, self.data.image_size
         if self.task == "detection":

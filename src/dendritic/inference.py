@@ -54,10 +54,13 @@ class TrainedModel(nn.Module):
         output = self.network((images - self.mean) / self.std)
         return output[0] if self.manifest.task == "detection" else output
 
-    def predict(self, images: str | Path, confidence: float = 0.25) -> list[list[Any]]:
+    def predict(
+        self, images: str | Path, confidence: float = 0.25, probabilities: bool = False
+    ) -> list[list[Any]]:
         """A table, header first, for an image file or every image below a folder.
 
-        `confidence` is the lowest score of a detection that is kept.
+        `confidence` is the lowest score of a detection that is kept. `probabilities` adds a
+        column for each of a classifier's classes.
         """
         path = Path(images).expanduser().absolute()
         if not path.exists():
@@ -68,7 +71,7 @@ class TrainedModel(nn.Module):
         findings = Findings(path if path.is_dir() else path.parent)
         entries = [Entry(findings.prefix + file, "") for file in files]
         split = collect(entries, findings, None).splits["train"]
-        config = with_eval(self.config, confidence=confidence)
+        config = with_eval(self.config, confidence=confidence, probabilities=probabilities)
         task = make_task(config, self.manifest, self.mean.device)
         streamed = PreparedImages(split, task.shapes(split.sizes), Treatment())
         rows = task.rows(
@@ -83,16 +86,25 @@ class TrainedModel(nn.Module):
     def export_onnx(self, path: str | Path) -> None:
         """Standard operators only, with any batch size. The classes are in the metadata."""
         example = self.mean.new_zeros(2, 3, self.image_size, self.image_size)
+        folded = with_folded_batch_norm(self.network, self.config)
         program: Any = torch.onnx.export(
-            self.eval(),
+            TrainedModel(folded, self.config, self.manifest).to(self.mean.device).eval(),
             (example,),
             input_names=["images"],
             output_names=["output"],
             dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
             verbose=False,
         )
-        program.model.metadata_props["classes"] = json.dumps(self.classes)
+        program.model.metadata_props.update(self._metadata())
         program.save(path)
+
+    def _metadata(self) -> dict[str, str]:
+        metadata: dict[str, Any] = {"classes": json.dumps(self.classes)}
+        if self.manifest.task == "detection":  # what ultralytics' `YOLO(path)` reads
+            metadata |= {"task": "detect", "names": dict(enumerate(self.classes)), "batch": 1}
+            metadata |= {"imgsz": [self.image_size] * 2, "stride": 32, "channels": 3}
+            metadata |= {"args": {"dynamic": False, "nms": False}}
+        return {key: str(value) for key, value in metadata.items()}
 
 
 def load_run(

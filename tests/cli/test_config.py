@@ -221,7 +221,7 @@ def test_imports_stay_light(code, absent):
 
 def test_imports_flow_one_way():
     order = """errors files cache section own_code conf_files noise nn arithmetic arms suites config metrics data
-        runs models tasks training scoring report studies tracking job inference drawing check cli"""
+        runs models tasks training scoring report studies tracking job inference drawing check cli api"""
     rank = {name: number for number, name in enumerate(order.split())}
     source = ROOT / "src" / "dendritic"
     for path in (

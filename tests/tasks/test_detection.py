@@ -7,7 +7,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import QUIET, assembled, config, runs, same_weights, score, train, write, write_boxes
+from helpers import (
+    QUIET,
+    assembled,
+    config,
+    runs,
+    same_weights,
+    score,
+    train,
+    write,
+    write_boxes,
+    write_image,
+)
 from PIL import Image
 
 from dendritic import DendriticConv2d, add_noise, load_run
@@ -201,3 +212,18 @@ def test_the_loss_and_its_gradient_are_ultralytics_own(boxes):
     ours, theirs = task.loss(output, batch, model), model.loss(batch, output)[0].sum()
     slopes = [torch.autograd.grad(loss, weight, retain_graph=True) for loss in (ours, theirs)]
     assert ours == theirs and torch.equal(slopes[0][0], slopes[1][0])
+
+
+def test_ultralytics_predicts_with_an_exported_detector():
+    job = ["model=yolov5n", "data=digit_scenes", "data.image_size=64", "data.limit=4", *QUIET]
+    assert train(*job, "train.epochs=1", "noise=clean") == 0
+    model, image = load_run(runs()[0].folder), write_image("a.png", size=(64, 64))
+    model.export_onnx("model.onnx")
+    from ultralytics import YOLO
+
+    (found,) = YOLO("model.onnx").predict(image, conf=1e-4, save=False)
+    _, best, *_ = model.predict(image, confidence=1e-4)
+    assert list(found.names.values()) == model.classes
+    assert float(found.boxes.conf[0]) == pytest.approx(best[2], abs=1e-5)
+    wide = write_image("wide.png", size=(200, 60))
+    assert YOLO("model.onnx").predict(wide, save=False)[0].orig_shape == (60, 200)

@@ -138,6 +138,15 @@ def expand(request: Request) -> list[JobSpec]:
     refuse_idle_keys(request.typed_keys, [spec.idle for spec in specs])
     _refuse_unknown_keys(specs)
     _refuse_idle_keys_in_files(request.typed_keys, specs)
+    # Weights that are not trained are the same under every seed.
+    once = {
+        spec.config.model_dump_json(): spec for spec in specs[::-1] if not spec.config.train.epochs
+    }
+    specs = [
+        spec
+        for spec in specs
+        if spec.config.train.epochs or any(spec is kept for kept in once.values())
+    ]
     _label(specs)
     return specs
 
@@ -173,7 +182,7 @@ def spec_of(composed: DictConfig, hydra: Any, job: list[str]) -> JobSpec:
             values[group]["name"] = options.true_name(group, values[group])
     if values.get("run"):
         values = settings_of_a_run(values, set(map(key_of, job)))
-    config, idle = settle.settle(values)
+    config, idle = settle.settle(values, set(map(key_of, job)))
     return JobSpec(config, job, idle, composed)
 
 

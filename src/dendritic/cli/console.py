@@ -74,10 +74,11 @@ class _Console(logging.Handler):
         tqdm.write(text, file=sys.stderr)
 
 
-def show_log(name: str = "dendritic") -> None:
+def show_log(name: str = "dendritic") -> logging.Logger:
     logger = logging.getLogger(name)
     logger.handlers, logger.propagate = [_Console()], False
     logger.setLevel(logging.DEBUG)  # a job's log file takes what the console leaves out
+    return logger
 
 
 def show_log_of(targets: Iterable[str]) -> None:

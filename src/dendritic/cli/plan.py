@@ -10,6 +10,7 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from dendritic.cli.sweep import Outcome
+from dendritic.data.dataset import Split
 from dendritic.errors import ONCE, DendriticError
 from dendritic.job.finding import Job
 from dendritic.job.pipeline import assemble, describe_work
@@ -38,7 +39,11 @@ def show_plan(outcomes: list[Outcome]) -> int:
         jobs = [outcome.job for outcome in sharing if outcome.job]
         job, state = jobs[0], _state(sharing)
         epochs, seconds = job.config.train.epochs, 0.0
-        done = epochs if job.run.status == "trained" else min(len(job.run.history()), epochs - 1)
+        done = (
+            epochs
+            if job.run.status == "trained"
+            else min(len(job.run.history()), max(0, epochs - 1))
+        )
         if any(outcome.status == "pending" for outcome in sharing):
             kind = run_hash(job.recipe | {"seed": None})
             epoch, condition = paces[kind] = paces.get(kind) or _time_a_few_steps(job)
@@ -66,9 +71,17 @@ def _state(sharing: list[Outcome]) -> str:
     )
 
 
+def _time_a_step(stepper: Stepper, few: Split) -> float:
+    times, steps = [], run_epoch(stepper, stepper.task.feed(few), len(few), 0)
+    for _, _, tally in islice(steps, _WARM_UP + _TIMED):
+        tally.tolist()  # waits for the device
+        times.append(time.perf_counter())
+    return float(np.median(np.diff(times[_WARM_UP - 1 :])))
+
+
 def _time_a_few_steps(job: Job) -> tuple[float, float]:
     """Seconds for an epoch and for scoring one condition."""
-    config, train = job.config, job.dataset.splits["train"]
+    config, train = job.config, job.dataset.splits.get("train", job.scored.split)
     few = train.subset(np.arange((_WARM_UP + _TIMED) * config.train.batch_size) % len(train))
     sample = job.scored.split.subset(
         np.arange(min(len(job.scored.split), 2 * config.train.batch_size))
@@ -76,12 +89,9 @@ def _time_a_few_steps(job: Job) -> tuple[float, float]:
     with claim_device(config.device) as device:
         log.info("%s", describe_work(job, device), extra=ONCE)
         model, task, _ = assemble(job, device, trained=False)
-        stepper = Stepper(model, task, job.recipe["train"]["precision"])
-        times, steps = [], run_epoch(stepper, task.feed(few), len(few), 0)
-        for _, _, tally in islice(steps, _WARM_UP + _TIMED):
-            tally.tolist()  # waits for the device
-            times.append(time.perf_counter())
-        step = float(np.median(np.diff(times[_WARM_UP - 1 :])))
+        step = 0.0
+        if config.train.epochs:
+            step = _time_a_step(Stepper(model, task, job.recipe["train"]["precision"]), few)
         images = task.prepare(sample)[0]
         for _ in range(2):  # the first pass warms up
             start = time.perf_counter()

@@ -45,11 +45,13 @@ class JobProgress:
 
     def epoch_done(self, entry: Epoch, epochs: int) -> None:
         loss = "not finite" if entry.loss is None else f"{entry.loss:.4f}"
-        words = [f"{self.label}: epoch {entry.epoch}/{epochs}", f"loss {loss}", self._time_left]
-        # A terminal has the bar. A log file gets a line for each epoch.
-        log.log(
-            logging.INFO if self._bar.disable else logging.DEBUG, ", ".join(filter(None, words))
-        )
+        words = [f"{self.label}: epoch {entry.epoch}/{epochs}", f"loss {loss}"]
+        watched = {"validation score": entry.validation, "validation loss": entry.validation_loss}
+        words += [f"{name} {value:.4f}" for name, value in watched.items() if value is not None]
+        # A terminal's bar says enough of an epoch with no validation.
+        is_shown = self._bar.disable or entry.validation is not None
+        line = ", ".join(filter(None, [*words, self._time_left]))
+        log.log(logging.INFO if is_shown else logging.DEBUG, line)
 
     def close(self) -> None:
         if self._bar is not None:

@@ -1,6 +1,8 @@
 """From one job's composed settings to a checked `Config`."""
 
+from collections.abc import Collection
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -8,16 +10,19 @@ from pydantic import BaseModel, ValidationError
 from dendritic import own_code
 from dendritic.arms import Arm
 from dendritic.conf_files import Settings
-from dendritic.config import Config
+from dendritic.config import FORMATS, Config
 from dendritic.errors import DendriticError, choices_hint
-from dendritic.models import names
+from dendritic.models import lent, names
+from dendritic.models.origin import origin_of
 from dendritic.models.restore import names_code, recorded_settings
 from dendritic.runs.identity import model_recipe
 from dendritic.runs.lineage import parent_run
 from dendritic.suites import Suite
 
+_SAYS_NOTHING = ("data", "dataset", "labels", "classes", "obj", "train", "test", "annotations")
 
-def settle(values: Settings) -> tuple[Config, dict[str, str]]:
+
+def settle(values: Settings, given: Collection[str] = ()) -> tuple[Config, dict[str, str]]:
     """Also returns the keys that were set but have no effect on this job, and why."""
     values = dict(values)
     idle: dict[str, str] = {}
@@ -31,7 +36,35 @@ def settle(values: Settings) -> tuple[Config, dict[str, str]]:
             reason = f"{group}={section.get('name', kind)} has no such setting"
             idle |= {f"{group}.{key}": reason for key in section if key not in fields}
     config = validate(values)
+    if not config.run:
+        config = _as_the_weights_expect(config, given)
+    if "data.name" not in given and (not config.run or "data.root" in given):
+        config = _named_after_its_folder(config)
     return config, idle | config.idle_keys()
+
+
+def _as_the_weights_expect(config: Config, given: Collection[str]) -> Config:
+    """Untouched weights are scored at their own size and normalisation, and once."""
+    if config.train.epochs:
+        return config
+    origin, values = origin_of(config.model, config.runs_dir), config.model_dump()
+    own: Settings = dict(zip(("mean", "std"), origin.normalisation or (), strict=False))
+    own |= {"image_size": origin.image_size} if origin.image_size else {}
+    values["data"] |= {key: value for key, value in own.items() if f"data.{key}" not in given}
+    values["seed"] = origin.parent.manifest().recipe["seed"] if origin.parent else 0
+    return validate(values)
+
+
+def _named_after_its_folder(config: Config) -> Config:
+    data = config.data
+    if FORMATS[data.format].source != "own" or (data.name != data.format and not config.run):
+        return config
+    root = Path(str(data.root)).expanduser().resolve()
+    name = root.name.partition(".")[0] if root.is_file() else root.name
+    if root.is_file() and name.casefold() in _SAYS_NOTHING:
+        name = root.parent.name
+    readable = name.encode(errors="replace").decode() or data.name
+    return config.model_copy(update={"data": data.model_copy(update={"name": readable})})
 
 
 def _layer_settings(values: Settings) -> Settings:
@@ -66,7 +99,10 @@ def validate(values: Settings) -> Config:
     model = config.model
     if model.source != "custom" and not names.exists(model.source, str(model.arch)):
         raise DendriticError(f"model.arch={model.arch} is not a network that {model.source} has")
-    if names.is_detector(model.source, str(model.arch)) != (config.task == "detection"):
+    is_lent = model.target == lent.TARGET
+    if not is_lent and names.is_detector(model.source, str(model.arch)) != (
+        config.task == "detection"
+    ):
         raise DendriticError(
             f"model={model.name} cannot do {config.task}. Detectors are yolo11n, yolov8n, yolov5n "
             "and their other sizes; every other model is a classifier"

@@ -21,9 +21,11 @@ from dendritic.cli.console import show_log_of
 from dendritic.cli.overrides import quoted, readable
 from dendritic.cli.progress import JobProgress
 from dendritic.cli.task import TaskFunction, Work, as_message
-from dendritic.data import forget_datasets, load_dataset
+from dendritic.data import forget_datasets
 from dendritic.errors import ONCE, DendriticError, Outdated
 from dendritic.job.finding import Job
+from dendritic.job.start import read_data
+from dendritic.report.records import Record
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +53,8 @@ class Outcome:
 def survey(request: Request, specs: list[JobSpec], may_train: bool) -> list[Outcome]:
     """Reads the data and finds every run. What is finished takes no place in a queue."""
     forget_datasets()
-    if len(sets := {spec.config.data.model_dump_json(): spec.config.data for spec in specs}) == 1:
-        load_dataset(*sets.values())  # a fault in the one data set is said once, not by every job
+    if len({spec.config.data.model_dump_json() for spec in specs}) == 1:
+        read_data(specs[0].config)  # a fault in the one data set is said once, not by every job
     outcomes = [Outcome(spec) for spec in specs]
     for outcome in outcomes:
         outcome.look(may_train, "skipped")
@@ -62,13 +64,16 @@ def survey(request: Request, specs: list[JobSpec], may_train: bool) -> list[Outc
 
 
 def run_sweep(
-    request: Request, specs: list[JobSpec], may_train: bool, command: str
+    request: Request, specs: list[JobSpec], may_train: bool, command: str, redo: bool = False
 ) -> list[Outcome]:
     composed = specs[0].composed
     launchers = {OmegaConf.to_yaml(spec.composed.hydra.launcher) for spec in specs}
     if len(launchers) > 1:
         raise DendriticError("these presets choose different launchers. Run them one at a time")
     outcomes = survey(request, specs, may_train)
+    if redo:
+        _set_aside(outcomes)
+        outcomes = survey(request, specs, may_train)
     launcher_name = composed.hydra.launcher._target_.rpartition(".")[2]
     task = TaskFunction(command, may_train, ends_with_parent=launcher_name == "JoblibLauncher")
     show_log_of(callback._target_ for callback in composed.hydra.callbacks.values())
@@ -90,6 +95,15 @@ def run_sweep(
         _all_at_once(outcomes, task, partial(_launcher, master, context, task))
     callbacks.on_multirun_end(config=master, config_name=request.config_name)
     return outcomes
+
+
+def _set_aside(outcomes: list[Outcome]) -> None:
+    for run in (outcome.job.run for outcome in outcomes if outcome.job):
+        if run.manifest_file.exists():
+            try:
+                log.info("Moved the earlier run to %s", run.set_aside())
+            except Timeout:
+                raise DendriticError(f"another process is working on {run.folder}") from None
 
 
 def _launcher(master: DictConfig, context: HydraContext, task: TaskFunction) -> Any:
@@ -201,10 +215,26 @@ def summary(outcome: Outcome) -> str:
     words = [f"clean {score.main_metric:.4f}" for score in clean]
     words += [f"noisy {sum(noisy) / len(noisy):.4f}"] if noisy else []
     words += [flag for score in clean for flag in score.flags]
+    words += [
+        f"{flag} under {score.condition.noise}"
+        for score in scores
+        for flag in score.flags
+        if not any(flag in own.flags for own in clean) and len(outcome.job.dataset.classes) == 2
+    ][:1]
     words += [concern.text for score in scores[:1] for concern in score.concerns]
     if nonfinite := sum(score.nonfinite for score in scores):
         words.append(f"{nonfinite} non-finite outputs")
     return ", ".join(words + outcome.job.losses())
+
+
+def _show_choices(outcomes: list[Outcome]) -> None:
+    jobs = (o.job for o in outcomes if o.job and not o.error and "val" in o.job.dataset.splits)
+    runs = {job.run.folder: job.run for job in jobs}.values()
+    if len(runs) > 1:
+        from dendritic.report.selection import choices
+
+        for choice in choices([Record(r, r.manifest(), r.history(), r.scores()) for r in runs]):
+            print(f"{choice.subject}: {choice}")
 
 
 def show_outcomes(outcomes: list[Outcome]) -> int:
@@ -221,6 +251,7 @@ def show_outcomes(outcomes: list[Outcome]) -> int:
         for o in outcomes
     ]
     print(tabulate(rows, ("job", "status", "score", "run folder"), disable_numparse=True))
+    _show_choices(outcomes)
     failures: dict[str, list[str]] = {}
     for outcome in outcomes:
         if outcome.error:

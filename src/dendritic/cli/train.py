@@ -21,14 +21,18 @@ def main(argv: Sequence[str]) -> int:
     description = "Train, then score under each noise. Skips what is done and resumes what is not."
     parser = make_parser("dendritic-train", description, EXAMPLES)
     parser.add_argument("--plan", action="store_true", help="list the runs and the time left")
+    parser.add_argument(
+        "--redo", action="store_true", help="move these runs to .replaced/, and train them again"
+    )
 
     def train(request: Request, specs: list[JobSpec], typed: str) -> int:
         if any(spec.config.run or spec.config.eval.draw for spec in specs):
             raise DendriticError("run= and eval.draw are for eval.py (dendritic-eval)")
-        if parser.parse_intermixed_args(argv).plan:
+        flags = parser.parse_intermixed_args(argv)
+        if flags.plan:
             from dendritic.cli.plan import show_plan  # late, since it imports torch
 
             return show_plan(survey(request, specs, may_train=True))
-        return show_outcomes(run_sweep(request, specs, True, typed))
+        return show_outcomes(run_sweep(request, specs, True, typed, flags.redo))
 
     return run_app(parser, argv, True, train)

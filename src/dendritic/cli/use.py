@@ -35,6 +35,7 @@ def predict(argv: Sequence[str]) -> int:
     parser.add_argument(
         "--confidence", type=float, default=0.25, help="of a detection; default: 0.25"
     )
+    parser.add_argument("--probabilities", action="store_true", help="a column for each class")
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
     arguments = parser.parse_args(argv)
     if not 0 <= arguments.confidence <= 1:
@@ -45,7 +46,7 @@ def predict(argv: Sequence[str]) -> int:
     model = load_run(
         arguments.run, model=arguments.model, conv=arguments.conv, device=arguments.device
     )
-    rows = model.predict(arguments.images, arguments.confidence)
+    rows = model.predict(arguments.images, arguments.confidence, arguments.probabilities)
     write_bytes(output, csv_text(rows).encode(errors="backslashreplace"))
     print(f"Wrote {len(rows) - 1} rows to {output}")
     return 0
@@ -57,6 +58,7 @@ def export(argv: Sequence[str]) -> int:
     output = _output(arguments)
     if find_spec("onnxscript") is None:
         raise DendriticError("export needs: pip install onnx onnxscript")
+    print(f"Exporting {arguments.run} ...", flush=True)
     from dendritic.inference import load_run
 
     load_run(arguments.run, model=arguments.model, conv=arguments.conv).export_onnx(output)

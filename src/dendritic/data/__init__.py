@@ -21,16 +21,22 @@ READERS = {
 }
 
 
-def load_dataset(config: DataConfig) -> Dataset:
+def load_dataset(config: DataConfig, hold_out: bool = True) -> Dataset:
     """Read, check and split. The jobs of one sweep share the result."""
-    return _load(config.model_dump_json())
+    return _load(config.model_dump_json(), hold_out)
 
 
 def forget_datasets() -> None:
     _load.cache_clear()
+    _read.cache_clear()
 
 
 @lru_cache(maxsize=3)
-def _load(settings: str) -> Dataset:
+def _load(settings: str, hold_out: bool) -> Dataset:
+    return complete_splits(_read(settings), DataConfig.model_validate_json(settings), hold_out)
+
+
+@lru_cache(maxsize=1)
+def _read(settings: str) -> Dataset:
     config = DataConfig.model_validate_json(settings)
-    return complete_splits(READERS[config.format](config), config)
+    return READERS[config.format](config)

@@ -24,7 +24,8 @@ def find_concerns(dataset: Dataset, scored: Split, held_out: bool) -> list[Conce
         expected["training"] = dataset.splits["train"]
     for side, split in expected.items():
         counts = split.class_counts(len(dataset.classes))
-        if names := [dataset.classes[label] for label in np.flatnonzero(counts == 0)]:
+        absent = (dataset.classes[label] for label in np.flatnonzero(counts == 0))
+        if names := [name for name in absent if name not in dataset.foreign]:
             text = f"{counted(len(names), 'class')} absent from the {side} images"
             found.append(Concern(text=text, names=names))
     return found

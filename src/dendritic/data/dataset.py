@@ -122,6 +122,8 @@ class Dataset:
     drawn: set[str] = field(default_factory=set)  # the splits that we held out
     partial: bool = False  # fewer images than the set of this name should have
     untrained: list[str] = field(default_factory=list)  # classes with test images alone
+    foreign: set[str] = field(default_factory=set)  # classes that only the weights have
+    lacks_training: str = ""  # why the training split that it names cannot be read
     notes: list[str] = field(default_factory=list)
 
     def whole(self) -> Split:

@@ -7,6 +7,7 @@ costs nothing, and a damaged one is made again in place.
 import os
 import shutil
 import zlib
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -32,7 +33,7 @@ class PreparedImages:
 
     def __init__(self, split: Split, shapes: np.ndarray, treatment: Treatment) -> None:
         self.split, self.shapes, self.treatment = split, shapes, treatment
-        shrinks = shapes.prod(1) < split.sizes.prod(1)
+        shrinks = (shapes.prod(1) < split.sizes.prod(1)) | treatment.suite.after_resize
         self.stored_shapes = np.where(shrinks[:, None], shapes, split.sizes)
         self.offsets = np.concatenate([[0], (3 * self.stored_shapes.prod(1) + _CRC_BYTES).cumsum()])
         self.is_source = split.in_memory and treatment == Treatment() and not shrinks.any()
@@ -48,6 +49,8 @@ class PreparedImages:
         return self._read(index, index + 1)[0]
 
     def make(self, decoded: np.ndarray, index: int) -> np.ndarray:
+        if self.treatment.suite.after_resize:
+            return self.treatment(resize(decoded, self.shapes[index]), index)
         return resize(self.treatment(decoded, index), self.stored_shapes[index])
 
     def record(self, decoded: np.ndarray, index: int) -> bytes:
@@ -112,9 +115,16 @@ def prepare(
 ) -> list[PreparedImages]:
     """Fill the cache, decoding each image once for all treatments. What does not fit streams."""
     prepared = [PreparedImages(split, shapes, treatment) for treatment in treatments]
-    cached = [images for images in prepared if not images.is_source]
-    if not cached:
-        return prepared
+    alike = defaultdict(list)
+    for images in prepared:
+        if not images.is_source:
+            alike[images.stored_shapes.tobytes()].append(images)
+    for cached in alike.values():
+        _cache(split, cached)
+    return prepared
+
+
+def _cache(split: Split, cached: list[PreparedImages]) -> None:
     size = cached[0].offsets[-1]
     key = [_PIXELS_VERSION, split.images_digest, cached[0].stored_shapes.tolist()]
     folder = cache_dir(f"images/{digest(key)}")
@@ -132,7 +142,6 @@ def prepare(
             images.file = file if file in whole or file in missing else None
         if missing:
             _fill(split, missing)
-    return prepared
 
 
 def _fill(split: Split, missing: dict[Path, PreparedImages]) -> None:

@@ -12,28 +12,32 @@ from dendritic.data.families import find_families
 from dendritic.errors import DendriticError
 
 
-def complete_splits(dataset: Dataset, config: DataConfig) -> Dataset:
-    """Make whichever of train, val and test the data did not bring."""
+def complete_splits(dataset: Dataset, config: DataConfig, draws: bool = True) -> Dataset:
+    """Make whichever of train, val and test the data did not bring, or only name a test split."""
+    if draws and dataset.lacks_training:
+        raise DendriticError(dataset.lacks_training)
     dataset = _with_families(dataset, config)
     splits, origins, notes = dataset.splits, dict(dataset.origins), list(dataset.notes)
-    if config.split == "random" or "train" not in splits:
+    if not draws and splits.keys() == {"train"}:
+        splits, origins = {"test": splits["train"]}, {"test": origins["train"]}
+    elif draws and (config.split == "random" or "train" not in splits):
         splits, origins = {"train": dataset.whole()}, {"train": "all the images"}
     if "val" in splits and "test" not in splits:
         splits["test"], origins["test"] = splits.pop("val"), origins.pop("val")
         notes.append("the data has no test split, so its validation split is scored as the test")
-    if config.group_column:
+    if config.group_column and "train" in splits:
         _refuse_shared_groups(splits)
 
-    drawn, total = set(), len(splits["train"])
+    drawn, total = set(), len(splits.get("train", ()))
     for name, fraction in (("test", config.test_fraction), ("val", config.val_fraction)):
-        if name not in splits and fraction:
+        if draws and name not in splits and fraction:
             pool = splits["train"]
             held = hold_out(pool, fraction * total, config.split_seed, name)
             splits["train"], splits[name] = pool.subset(~held), pool.subset(held)
             origins[name] = f"held out of train with data.split_seed={config.split_seed}"
             drawn.add(name)
     untrained = []
-    if len(splits["train"]) and not splits["train"].has_boxes:
+    if len(splits.get("train", ())) and not splits["train"].has_boxes:
         unseen = np.setdiff1d(splits["test"].labels, splits["train"].labels)
         untrained = [dataset.classes[label] for label in unseen]
 

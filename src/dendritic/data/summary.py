@@ -24,13 +24,14 @@ def describe(dataset: Dataset, concerns: Sequence[Concern]) -> str:
         lines.append(f"  {name}: {images}, {_origin(dataset, name)}")
 
     counts = class_counts(dataset)
+    own = [pair for pair in enumerate(dataset.classes) if pair[1] not in dataset.foreign]
     shown = [
         f"{title} {'/'.join(str(counts[name][label]) for name in names)}"
-        for label, title in enumerate(dataset.classes[:_CLASSES_SHOWN])
+        for label, title in own[:_CLASSES_SHOWN]
     ]
-    if hidden := len(dataset.classes) - len(shown):
+    if hidden := len(own) - len(shown):
         shown.append(f"and {hidden:,} more classes")
-    unit = "boxes" if dataset.splits["train"].has_boxes else "images"
+    unit = "boxes" if dataset.splits["test"].has_boxes else "images"
     lines.append(f"  {unit} in {'/'.join(names)}: {', '.join(shown)}")
     for concern in concerns:
         more = ", …" if len(concern.names) > _NAMES_SHOWN else ""

@@ -1,4 +1,4 @@
-"""What is done to a decoded image before any resize: noise, then perhaps denoising."""
+"""What is done to a decoded image before or after its resize: noise, then perhaps denoising."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -26,6 +26,7 @@ class _Layout(NamedTuple):
     classes: list[str]
     images: dict[str, list[str]]  # by split
     pose: bool = False
+    lacks_training: str = ""
 
 
 def read(config: DataConfig) -> Dataset:
@@ -40,7 +41,9 @@ def read(config: DataConfig) -> Dataset:
         layout = _from_yaml(specs[0], finder, findings)
     else:
         layout = _from_names_file([path.as_posix() for path in specs], finder, findings)
-    return collect(_entries(layout, finder, findings), findings, layout.classes)
+    dataset = collect(_entries(layout, finder, findings), findings, layout.classes)
+    dataset.lacks_training = layout.lacks_training
+    return dataset
 
 
 def _from_yaml(file: Path, finder: Finder, findings: Findings) -> _Layout:
@@ -58,7 +61,7 @@ def _from_yaml(file: Path, finder: Finder, findings: Findings) -> _Layout:
         for place in (value if isinstance(value, list) else [value])
     ]
     images: dict[str, list[str]] = defaultdict(list)
-    moved = False
+    moved, lacks_training = False, ""
     for split, place in sorted(given, key=lambda pair: pair[0] != "train"):
         try:
             path = _locate(base, place, finder)
@@ -72,12 +75,22 @@ def _from_yaml(file: Path, finder: Finder, findings: Findings) -> _Layout:
         except ValueError as error:
             if isinstance(error, NotFound) and split == "test":
                 findings.note(file, f"test: {error}, so it is unused")
+            elif isinstance(error, NotFound) and split == "train":
+                lacks_training = f"train: {error}"  # given weights can be scored without it
             else:
                 findings.problem(file, f"{split}: {error}")
+    if lacks_training and (findings.problems or not any(images.values())):
+        findings.problem(file, lacks_training)
     if not any(split == "test" for split, _ in given):
         for folder in filter(Path.is_dir, (file.parent / "test", file.parent / "images/test")):
             findings.note(folder, f"is unused, because {file.name} has no `test` line")
-    return _Layout(file.as_posix(), classes, images, pose="kpt_shape" in spec)
+    return _Layout(
+        file.as_posix(),
+        classes,
+        images,
+        "kpt_shape" in spec,
+        lacks_training and f"{file}: {lacks_training}",
+    )
 
 
 def _class_names(spec: Any) -> list[str]:

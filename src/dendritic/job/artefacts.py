@@ -47,8 +47,9 @@ def save_own_code(job: Job) -> None:
 
 def save_training_files(job: Job) -> dict[str, str]:
     """Returns their hashes."""
-    run, train = job.run, job.dataset.splits["train"]
-    write_bytes(run.seen, "\n".join([*marks_of(train), *sorted(job.inherited)]).encode())
+    run, train = job.run, job.dataset.splits.get("train", job.scored.split)
+    marks = marks_of(train) if job.config.train.epochs else []
+    write_bytes(run.seen, "\n".join([*marks, *sorted(job.inherited)]).encode())
     if not run.manifest().shares_sample:
         return run.digests(run.seen)
     image, encoded = Image.fromarray(train.image(0)), io.BytesIO()

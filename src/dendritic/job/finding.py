@@ -5,20 +5,20 @@ from pathlib import Path
 from typing import get_args
 
 from dendritic.config import Config, Precision
-from dendritic.data import load_dataset
 from dendritic.data.collect import with_classes
-from dendritic.data.dataset import Dataset
+from dendritic.data.dataset import Dataset, Split
 from dendritic.data.splits import check_trainable
 from dendritic.data.summary import describe
 from dendritic.errors import DendriticError, Diverged, Outdated, counted
-from dendritic.files import file_digest
+from dendritic.job import start
 from dendritic.job.leaks import ScoredImages, choose_images
+from dendritic.models import lent
+from dendritic.models.origin import Origin, origin_of, weights_file
 from dendritic.runs import revisions
 from dendritic.runs.conditions import Condition, detection_cap, make_conditions, most_boxes
 from dendritic.runs.folder import Damaged, Run
 from dendritic.runs.format import DataSummary, Recipe, Score
 from dendritic.runs.identity import folder_name, known_code, make_recipe, run_hash
-from dendritic.runs.lineage import parent_run
 
 
 @dataclass
@@ -27,7 +27,9 @@ class Job:
     run: Run
     recipe: Recipe
     dataset: Dataset
+    origin: Origin
     inherited: set[str]  # the marks of what the initial weights were trained on
+    watched: Split | None  # the validation images that are scored as it trains
     scored: ScoredImages
     conditions: list[Condition]
     may_train: bool
@@ -35,31 +37,40 @@ class Job:
     @classmethod
     def find(cls, config: Config, may_train: bool = True) -> "Job":
         """Reads and checks the data, but writes nothing to the run."""
-        dataset, trains_here = load_dataset(config.data), True
+        origin = Origin() if config.run else origin_of(config.model, config.runs_dir)
+        dataset = start.read_data(config, origin)
         if config.run:
             run = Run(Path(config.run))
             recipe, dataset = run.manifest().recipe, with_classes(dataset, run.manifest().classes)
-            trains_here = _training_content(dataset) == recipe["data"]["content"]
-            seen = (
-                run.trained_on() if not trains_here or recipe["model"]["initial_weights"] else set()
-            )
+            is_its_data = start.training_content(dataset) == recipe["data"]["content"]
+            trains_here = is_its_data and "train" in dataset.splits
+            has_inherited = recipe["model"]["initial_weights"]
+            seen = run.trained_on() if not is_its_data or has_inherited else set()
         else:
-            check_trainable(dataset)
-            run, recipe = _run_for(config, dataset)
-            parent = parent_run(config.model.weights, config.runs_dir)
-            seen = parent.trained_on() if parent else set()
+            if config.train.epochs:
+                check_trainable(dataset)
+                dataset = start.for_fine_tuning(dataset, origin)
+            else:
+                dataset = start.for_scoring(dataset, origin, config)
+            trains_here = "train" in dataset.splits
+            run, recipe = _run_for(config, dataset, origin)
+            seen = origin.parent.trained_on() if origin.parent else set()
         if not may_train and run.status not in ("trained", "diverged"):
             raise DendriticError(
                 f"there is no trained run at {run.folder}. Train it with the same overrides, "
                 "or name a trained one with run=FOLDER"
             )
-        if config.eval.every and may_train:
-            choose_images(dataset, "val", seen, trains_here)  # fails now rather than in an epoch
+        watched = None
+        if may_train and config.train.epochs and _is_watched(config, dataset):
+            watched = choose_images(dataset, "val", seen, trains_here).split
         scored = choose_images(dataset, config.eval.split, seen, trains_here)
         if config.task == "detection" and config.eval.max_detections is None:
             config = with_eval(config, max_detections=detection_cap(most_boxes(dataset.whole())))
-        conditions = make_conditions(config, scored.name, scored.split.digest(dataset.classes))
-        return cls(config, run, recipe, dataset, seen, scored, conditions, may_train)
+        content = scored.split.digest(dataset.classes)
+        conditions = make_conditions(config, scored.name, content, dataset.classes)
+        return cls(
+            config, run, recipe, dataset, origin, seen, watched, scored, conditions, may_train
+        )
 
     @property
     def data_summary(self) -> DataSummary:
@@ -73,7 +84,11 @@ class Job:
         if self.scored.name != "test":
             which = "all the splits" if self.scored.name == "all" else self.scored.name
             lines.append(f"  Scoring {counted(len(self.scored.split), 'image')}, from {which}.")
-        if self.config.model.weights and not self.inherited:
+        if (
+            self.config.model.weights
+            and not self.inherited
+            and self.config.model.target != lent.TARGET
+        ):
             lines.append("  The weights are from no known run, so they may have seen these images.")
         if self.scored.left_out:
             count = counted(self.scored.left_out, "image")
@@ -115,6 +130,10 @@ class Job:
     def _stands(self, score: Score | None) -> bool:
         run = self.run
         if score is None or revisions.outdated_score(run.manifest(), score, self.config.noise):
+            return False
+        if self.config.eval.probabilities and not score.details.get(
+            "has_probabilities", "ap50" in score.details
+        ):
             return False
         files = (run.is_intact(run.folder / name, score.files) for name in score.files)
         return self.is_scores_only or all(files)
@@ -159,34 +178,31 @@ class Job:
         return done
 
 
+def _is_watched(config: Config, dataset: Dataset) -> bool:
+    if config.train.keep == "best" or config.eval.every:
+        return True
+    return config.eval.every is None and "val" in dataset.splits
+
+
 def with_eval(config: Config, **changes: object) -> Config:
     return config.model_copy(update={"eval": config.eval.model_copy(update=changes)})
 
 
-def _training_content(dataset: Dataset) -> str:
-    return dataset.splits["train"].digest(dataset.classes)
-
-
-def _initial_weights(config: Config) -> str | None:
-    if weights := config.model.weights:
-        if not Path(weights).is_file():
-            raise DendriticError(f"model.weights={weights} is not a file")
-        return file_digest(Path(weights))
-    if config.model.pretrained:
-        from dendritic.models.build import hub_digest
-
-        return hub_digest(str(config.model.arch))
-    return None
-
-
-def _run_for(config: Config, dataset: Dataset) -> tuple[Run, Recipe]:
-    parent, content = Path(config.runs_dir), _training_content(dataset)
-    base = make_recipe(config, "fp32", content, _initial_weights(config))
+def _run_for(config: Config, dataset: Dataset, origin: Origin) -> tuple[Run, Recipe]:
+    parent, content = Path(config.runs_dir), start.training_content(dataset)
+    base = make_recipe(config, "fp32", content, origin.digest)
+    # With another number of classes, the head's shape already says that it is new.
+    if len(origin.classes or ()) == len(dataset.classes) and config.train.epochs:
+        is_ours_to_load = weights_file(config.model) is not None
+        if is_ours_to_load and start.has_other_classes(dataset, origin):
+            base["model"]["fresh_head"] = True
+    if config.train.keep == "best" and config.train.epochs and "val" in dataset.splits:
+        base["data"]["validation"] = dataset.splits["val"].digest(dataset.classes)
     for group, target in config.own_code.items():
         base[group]["code"] = known_code(group, target, (run for run, _ in Run.readable_in(parent)))
 
     # `auto` may have meant another precision on the machine that began the run.
-    wanted = config.train.precision
+    wanted = config.train.precision if config.train.epochs else "fp32"
     precisions = get_args(Precision) if wanted == "auto" else (wanted,)
     recipes = {p: base | {"train": base["train"] | {"precision": p}} for p in precisions}
     found = {p: run for p in precisions if (run := Run.with_hash(parent, run_hash(recipes[p])))}

@@ -11,7 +11,6 @@ from dendritic.arithmetic import memory_layout
 from dendritic.errors import ONCE, Diverged
 from dendritic.job import artefacts
 from dendritic.job.finding import Job
-from dendritic.job.leaks import choose_images
 from dendritic.job.provenance import Invocation, new_manifest, new_stretch
 from dendritic.models.build import build_model
 from dendritic.models.folding import with_folded_batch_norm
@@ -48,10 +47,16 @@ def execute(job: Job, invocation: Invocation, progress: Progress) -> None:
             log.info("%s", describe_work(job, device), extra=ONCE)
             if trained:
                 load_weights(model, run.weights)
+            elif config.train.epochs:
+                stepper = Stepper(model, task, job.recipe["train"]["precision"])
+                history = loop.resume(stepper, run)
+                _begin(job, manifest, invocation, len(history) + 1, device)
             else:
-                stepper, history = _begin(job, model, task, manifest, invocation)
+                _begin(job, manifest, invocation, 0, device)
+                run.write_history([])
+                _finish(job, model)
             with Tracker(config.wandb, run) as tracker:
-                if not trained:
+                if run.status != "trained":
                     _train(job, stepper, history, tracker, progress)
                 _complete_records(job, model, task)
                 _score(job, model, task, progress)
@@ -61,7 +66,8 @@ def assemble(job: Job, device: torch.device, trained: bool) -> tuple[nn.Module, 
     config = job.config
     earlier = None if job.run.status == "new" else job.run.manifest()
     recorded = earlier.swapped_layers if earlier and trained else None
-    model, swapped = build_model(config, len(job.dataset.classes), recorded)
+    fresh_head = "fresh_head" in job.recipe["model"]
+    model, swapped = build_model(config, len(job.dataset.classes), recorded, fresh_head)
     model.to(device, memory_format=memory_layout(config.layout, device))  # type: ignore[call-overload]
     if config.eval.adapt_bn:
         batch_norms(model)  # fails now rather than after training
@@ -86,31 +92,25 @@ def _kernel(job: Job, device: torch.device) -> str:
 
 
 def _begin(
-    job: Job, model: nn.Module, task: Task, manifest: Manifest, invocation: Invocation
-) -> tuple[Stepper, list[Epoch]]:
-    """Picks up any checkpoint, and adds this stretch of training to the manifest."""
-    stepper = Stepper(model, task, job.recipe["train"]["precision"])
-    history = loop.resume(stepper, job.run)
-    stretches = [*manifest.stretches, new_stretch(invocation, len(history) + 1, task.device)]
+    job: Job, manifest: Manifest, invocation: Invocation, epoch: int, device: torch.device
+) -> None:
+    """Adds this stretch of training to the manifest."""
+    stretches = [*manifest.stretches, new_stretch(invocation, epoch, device)]
     if job.run.status == "new":
         artefacts.clear_results(job.run)
         artefacts.save_own_code(job)
-    state = {"status": "training", "error": None, "kernel": _kernel(job, task.device)}
+    state = {"status": "training", "error": None, "kernel": _kernel(job, device)}
     job.run.write_manifest(manifest.model_copy(update=state | {"stretches": stretches}))
-    return stepper, history
 
 
 def _train(
     job: Job, stepper: Stepper, history: list[Epoch], tracker: Tracker, progress: Progress
 ) -> None:
     run, dataset = job.run, job.dataset
-    watched = None
-    if job.config.eval.every:
-        watched = choose_images(dataset, "val", job.inherited, trains_here=True).split
     epochs = loop.train(
         stepper,
         dataset.splits["train"],
-        watched,
+        job.watched,
         run,
         history,
         on_step=lambda done, total: progress.advance("training", done, total),
@@ -125,7 +125,17 @@ def _train(
         status = "diverged" if isinstance(error, Diverged) else "failed"
         run.update_manifest(status=status, error=str(error))
         raise
-    save_weights(stepper.model, run.weights)
+    if stepper.best:
+        kept = history[loop.best_epoch(history) - 1]
+        log.info("Keeping epoch %d, with a validation score of %.4f.", kept.epoch, kept.validation)
+        stepper.model.load_state_dict(stepper.best)
+        run.update_manifest(kept_epoch=kept.epoch)
+    _finish(job, stepper.model)
+
+
+def _finish(job: Job, model: nn.Module) -> None:
+    run = job.run
+    save_weights(model, run.weights)
     files = run.digests(run.weights) | artefacts.save_training_files(job)
     run.update_manifest(status="trained", files=files)
     run.checkpoint.unlink(missing_ok=True)
@@ -137,7 +147,7 @@ def _complete_records(job: Job, model: nn.Module, task: Task) -> None:
     if job.lacks_a_training_file:
         run.update_manifest(files=run.manifest().files | artefacts.save_training_files(job))
     if arm.diagnostics and not run.manifest().gates and not job.config.run:
-        train = job.dataset.splits["train"]
+        train = job.dataset.splits.get("train", job.scored.split)
         spread = np.arange(0, len(train), -(-len(train) // _PROBED_IMAGES))
         _, x = next(task.inputs(task.prepare(train.subset(spread))[0]))
         run.update_manifest(gates=arm.diagnose(model.eval(), x))

@@ -32,7 +32,7 @@ class Invocation(NamedTuple):
 
 
 def new_manifest(job: Job, swapped: list[str]) -> Manifest:
-    config, dataset = job.config, job.dataset
+    config, dataset, parent = job.config, job.dataset, job.origin.parent
     contents = {name: split.digest(dataset.classes) for name, split in dataset.splits.items()}
     contents[job.scored.name] = job.conditions[0].content  # without any images left out
     return Manifest(
@@ -49,6 +49,7 @@ def new_manifest(job: Job, swapped: list[str]) -> Manifest:
         normalisation=normalisation(config),
         swapped_layers=swapped,
         stretches=[],
+        parent=parent.manifest().recipe if parent and not config.train.epochs else None,
         shares_sample=config.data.share_sample,
         wandb_id=uuid4().hex[:12],
     )

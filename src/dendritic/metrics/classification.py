@@ -1,8 +1,12 @@
 """Accuracy, precision, recall, F1, AUROC and the confusion matrix."""
 
+from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
+
+_TELLING_IMAGES = 5
 
 
 def predicted_classes(logits: np.ndarray) -> np.ndarray:
@@ -19,14 +23,15 @@ def log_probabilities(logits: np.ndarray) -> np.ndarray:
 
 
 def classification_scores(
-    logits: np.ndarray, labels: np.ndarray, confusion: bool = True
+    logits: np.ndarray, labels: np.ndarray, confusion: bool = True, positive: int | None = None
 ) -> dict[str, Any]:
     """Scores in [0, 1]. An image whose output is not finite counts as wrong.
 
     With two classes, precision, recall, F1 and AUROC are those of the second. With more they are
-    averaged over the classes. A metric with no cases is None, and stays out of an average; a class
-    that has images but is never predicted has a precision of 0. `confusion` has a row for each true
-    class, and `actual`, `claimed` and `hits` count each class's images.
+    averaged over the classes, unless `positive` names one. A metric with no cases is None, and
+    stays out of an average; a class that has images but is never predicted has a precision of 0.
+    `confusion` has a row for each true class, and `actual`, `claimed` and `hits` count each
+    class's images.
     """
     classes, predicted = logits.shape[1], predicted_classes(logits)
     finite = predicted >= 0
@@ -34,7 +39,8 @@ def classification_scores(
         np.bincount(chosen, minlength=classes)
         for chosen in (labels, predicted[finite], labels[predicted == labels])
     )
-    averaged = np.array([1]) if classes == 2 else np.arange(classes)
+    positive = 1 if positive is None and classes == 2 else positive
+    averaged = np.arange(classes) if positive is None else np.array([positive])
 
     def average(numerator: np.ndarray, denominator: np.ndarray, cases: np.ndarray) -> float | None:
         defined = averaged[cases[averaged] > 0]
@@ -46,6 +52,7 @@ def classification_scores(
     winners = (logits == logits.max(1, keepdims=True)).sum(1)
     scores = {
         "accuracy": float(hits.sum() / len(labels)),
+        "balanced_accuracy": float((hits[actual > 0] / actual[actual > 0]).mean()),
         "precision": average(hits, claimed, actual + claimed),
         "recall": average(hits, actual, actual),
         "f1": average(2 * hits, actual + claimed, actual + claimed),
@@ -60,6 +67,23 @@ def classification_scores(
         pairs = np.bincount(labels[finite] * classes + predicted[finite], minlength=classes**2)
         scores["confusion"] = pairs.reshape(classes, classes).tolist()
     return scores
+
+
+def warning_signs(scores: dict[str, Any], classes: Sequence[str]) -> list[str]:
+    """What an accuracy can hide, above all where one class is much commoner than the rest."""
+    actual, hits = np.array(scores["actual"]), np.array(scores["hits"])
+    images, present = actual.sum(), actual[actual > 0]
+    commonest, guess = actual.max() / images, 1 / len(present)
+    if commonest < 0.99 <= max(scores["claimed"]) / images:
+        return ["collapsed"]
+    by_luck = commonest + 2 * np.sqrt(commonest * (1 - commonest) / images)
+    balanced_by_luck = guess + 2 * guess * np.sqrt((guess * (1 - guess) / present).sum())
+    if scores["accuracy"] < by_luck and scores["balanced_accuracy"] < balanced_by_luck:
+        return ["at chance"]
+    lost = list(compress(classes, (actual >= _TELLING_IMAGES) & (hits == 0)))
+    if len(lost) > 1:
+        return [f"with {len(lost)} classes never found"]
+    return [f"with {name} never found" for name in lost]
 
 
 def _auroc(scores: np.ndarray, positive: np.ndarray) -> float:

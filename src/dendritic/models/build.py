@@ -2,8 +2,6 @@
 
 import random
 from collections import OrderedDict
-from functools import lru_cache
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +13,21 @@ from dendritic import own_code
 from dendritic.config import Config, ModelConfig
 from dendritic.errors import DendriticError
 from dendritic.models import names
-from dendritic.models.weights import check_crc, load_weights
+from dendritic.models.loading import load_to_fine_tune, load_whole
+from dendritic.models.origin import (
+    UNNORMALISED,
+    Normalisation,
+    create_timm,
+    hub_settings,
+    weights_file,
+)
+from dendritic.models.small import SmallCnn
+from dendritic.models.weights import check_crc
 from dendritic.nn import DendriticHead
-
-Normalisation = tuple[list[float], list[float]]
 
 
 def build_model(
-    config: Config, classes: int, trained_layers: list[str] | None = None
+    config: Config, classes: int, trained_layers: list[str] | None = None, fresh_head: bool = False
 ) -> tuple[nn.Module, list[str]]:
     """The network and the names of its swapped layers.
 
@@ -33,8 +38,12 @@ def build_model(
     with torch.random.fork_rng(devices=[]):
         _seed(config)
         model = _network(config, classes, initialise)
-        if initialise and settings.weights and not settings.pretrained:
-            load_weights(model, Path(settings.weights))
+        if initialise and (file := weights_file(settings)) and not config.train.epochs:
+            load_whole(model, file)
+        elif initialise and file:
+            load_to_fine_tune(
+                model, file, lambda more: _network(config, classes + more, False), fresh_head
+            )
         try:
             layers = arm.select(model) if trained_layers is None else trained_layers
             arm.apply(model, layers)
@@ -58,6 +67,8 @@ def _network(config: Config, classes: int, initialise: bool) -> nn.Module:
         return _timm_classifier(settings, classes, config.data.image_size, initialise)
     if settings.source == "torchvision":
         return _small_vgg(str(settings.arch), classes)
+    if settings.source == "dendritic":
+        return SmallCnn(classes)
     if settings.source == "ultralytics":
         from dendritic.models import yolo
 
@@ -68,47 +79,23 @@ def _network(config: Config, classes: int, initialise: bool) -> nn.Module:
 def normalisation(config: Config) -> Normalisation:
     if not config.model.pretrained:
         return config.data.mean, config.data.std
-    from timm.models import get_pretrained_cfg
-
-    settings: Any = get_pretrained_cfg(str(config.model.arch))
+    if config.model.source == "ultralytics":
+        return UNNORMALISED
+    settings = hub_settings(str(config.model.arch))
     return list(settings.mean), list(settings.std)
 
 
-@lru_cache
-def hub_digest(arch: str) -> str:
-    total = sha256()
-    for tensor in _create(arch, pretrained=True, num_classes=0).state_dict().values():
-        total.update(tensor.numpy().tobytes())
-    return total.hexdigest()[:16]
-
-
-def _create(arch: str, **options: Any) -> Any:
-    import timm
-
-    try:
-        return timm.create_model(arch, **options)
-    except Exception as error:  # the hub client's errors share no base class
-        if not options["pretrained"]:
-            raise
-        raise DendriticError(
-            f"could not load pretrained weights for {arch}: {str(error).splitlines()[0]}. Without "
-            "a network, add model.weights=FILE with a copy of the hub's model.safetensors"
-        ) from error
-
-
 def _timm_classifier(settings: ModelConfig, classes: int, size: int, initialise: bool) -> nn.Module:
-    from timm.models import get_pretrained_cfg
-
     arch = str(settings.arch)
     options: dict[str, Any] = {"pretrained": settings.pretrained and initialise}
     if options["pretrained"] and settings.weights:
         check_crc(Path(settings.weights))
         options["pretrained_cfg_overlay"] = {"file": settings.weights}
-    if getattr(get_pretrained_cfg(arch.partition(".")[0]), "fixed_input_size", False):
+    if getattr(hub_settings(arch.partition(".")[0]), "fixed_input_size", False):
         options["img_size"] = size
     if settings.head == "native":
-        return _create(arch, num_classes=classes, **options)
-    backbone = _create(arch, num_classes=0, **options)
+        return create_timm(arch, num_classes=classes, **options)
+    backbone = create_timm(arch, num_classes=0, **options)
     mapping = nn.Linear(backbone.head_hidden_size or backbone.num_features, settings.features)
     head: nn.Module = (
         DendriticHead(settings.features, classes, settings.branches)

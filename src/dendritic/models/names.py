@@ -7,6 +7,7 @@ from pathlib import Path
 
 YOLO = re.compile(r"(yolo11|yolov8|yolov5(?!.-cls))([nsmlx])(-cls)?")
 VGG = re.compile(r"vgg(11|13|16|19)(_bn)?")
+OURS = re.compile("small_cnn")
 
 
 @cache
@@ -20,7 +21,9 @@ def timm_names() -> list[str]:
 def exists(source: str, arch: str) -> bool:
     if source == "timm":
         return arch.partition(".")[0] in timm_names()
-    return bool({"ultralytics": YOLO, "torchvision": VGG}[source].fullmatch(arch))
+    return bool(
+        {"ultralytics": YOLO, "torchvision": VGG, "dendritic": OURS}[source].fullmatch(arch)
+    )
 
 
 def is_detector(source: str, arch: str) -> bool:

@@ -4,6 +4,7 @@ Import this module before any other part of ultralytics.
 """
 
 import os
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from PIL import Image
 from torch import nn
 
 from dendritic.cache import cache_dir
+from dendritic.errors import DendriticError
 from dendritic.models import names
 
 _before = dict(os.environ), Image.open, torch.save
@@ -25,7 +27,7 @@ os.environ.update(
 try:
     import ultralytics
     from ultralytics.cfg import get_cfg
-    from ultralytics.nn.tasks import ClassificationModel, DetectionModel
+    from ultralytics.nn.tasks import BaseModel, ClassificationModel, DetectionModel
 finally:
     # It sets OMP_NUM_THREADS=1 for our workers, and patches Pillow to install a package.
     os.environ.clear()
@@ -50,3 +52,16 @@ def build(arch: str, classes: int) -> nn.Module:
 def _logits_only(model: nn.Module, inputs: Any, output: Any) -> Any:
     """In eval mode the classifier returns (probabilities, logits)."""
     return output[1] if isinstance(output, tuple) else output
+
+
+def bare(model: Any) -> tuple[nn.Module, str, int]:
+    """A copy of the network in a `YOLO` object or by itself, with its task and image size."""
+    network = deepcopy(model if isinstance(model, BaseModel) else model.model)
+    if type(network) not in (ClassificationModel, DetectionModel):
+        raise DendriticError(f"{type(network).__name__} is neither a classifier nor a detector")
+    settings = getattr(network, "args", {})
+    size = (settings if isinstance(settings, dict) else vars(settings)).get("imgsz")
+    if isinstance(network, DetectionModel):
+        return network, "detection", size or 640
+    network.register_forward_hook(_logits_only)
+    return network, "classification", size or 224

@@ -43,7 +43,11 @@ class SuiteColumns(NamedTuple):
 
     @property
     def title(self) -> str:
-        settings = [f"{k} {v}" for k, v in self.facts.settings.items() if k not in ("kind", "root")]
+        settings = [
+            key.replace("_", " ") + ("" if value is True else f" {value}")
+            for key, value in self.facts.settings.items()
+            if key not in ("kind", "root")
+        ]
         return self.facts.title + (f" ({', '.join(settings)})" if settings else "")
 
 

@@ -13,6 +13,7 @@ from dendritic.report.comparisons import Comparison, compare
 from dendritic.report.findings import Finding, findings
 from dendritic.report.gaps import gaps
 from dendritic.report.records import Record, filtered, read_records
+from dendritic.report.selection import choices, choices_table
 from dendritic.report.study import Gap, Study
 from dendritic.report.sweep_tables import sweep_tables
 
@@ -64,6 +65,8 @@ class Report:
             if tables or any(any(study.claims(board)) for board in boards):
                 definitions |= study.definitions
         others = [table for b in boards for table in sweep_tables(b, comparisons, studies)]
+        chosen = list(choices(records))
+        others[:0] = [choices_table(chosen)] if chosen else []
         others.sort(key=lambda table: table.is_detail)
         numbers = (f"Table S{number}" for number in count(1))
         for tables in (paper_tables, others):
@@ -77,7 +80,10 @@ class Report:
             records=records,
             boards=boards,
             comparisons=comparisons,
-            findings=findings(boards, comparisons),
+            findings=[
+                *findings(boards, comparisons),
+                *(Finding(c.subject, "", str(c)) for c in chosen),
+            ],
             paper_tables=paper_tables,
             sweep_tables=others,
             definitions=definitions,

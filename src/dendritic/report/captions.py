@@ -33,7 +33,12 @@ def describe_protocol(rows: Sequence[Row]) -> str:
     def text(key: str) -> str:
         return " or ".join(map(str, values_of(rows, key)))
 
-    images = sorted({row.manifest.data.images["train"] for row in rows})
+    symbols = {key: symbol for row in rows for key, symbol in row.layer.symbols.items()}
+    layers = [f"{symbol} = {text(f'conv.{key}')}" for key, symbol in symbols.items()]
+    if not any(row.epochs for row in rows):
+        parts = ["the weights as given", f"{text('data.image_size')} px"]
+        return f"Protocol: {', '.join(parts + layers)}."
+    images = sorted({row.manifest.data.images["train"] for row in rows if row.epochs})
     epochs = "epoch" if values_of(rows, "train.epochs") == [1] else "epochs"
     parts = [
         f"{text('train.epochs')} {epochs} on {' or '.join(f'{n:,}' for n in images)} images",
@@ -42,9 +47,18 @@ def describe_protocol(rows: Sequence[Row]) -> str:
         f"{text('data.image_size')} px",
         text("train.precision"),
     ]
-    symbols = {key: symbol for row in rows for key, symbol in row.layer.symbols.items()}
-    parts += [f"{symbol} = {text(f'conv.{key}')}" for key, symbol in symbols.items()]
-    return f"Protocol: {', '.join(parts)}."
+    return f"Protocol: {', '.join(parts + layers)}."
+
+
+def describe_noise(rows: Sequence[Row], titles: dict[str, str]) -> Iterator[str]:
+    """How strong each noise still is after the resize."""
+    seen = []
+    for column, title in titles.items():
+        scores = [s for row in rows if not row.treatment for s in row.scores[column].values()]
+        if found := sorted({round(s.details["psnr"]) for s in scores if s.details.get("psnr")}):
+            seen.append(f"{title} {found[0]}" + (f" to {found[-1]}" if found[1:] else ""))
+    if seen:
+        yield f"PSNR at the network's input, in dB, on 16 images: {', '.join(seen)}."
 
 
 def departures(rows: Sequence[Row], protocol: dict[str, Any]) -> Iterator[str]:

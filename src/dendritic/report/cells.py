@@ -78,8 +78,9 @@ def cautions(row: Row, columns: Columns, seeds: Iterable[int]) -> list[str]:
             continue
         nonfinite += sum(score.nonfinite for score in scores)
         concerns |= dict.fromkeys(concern.text for concern in scores[0].concerns)
-        # Noise may well push a sound network to chance. Only the clean score convicts the run.
+        # Noise may well push a sound network to chance. That marks its own cell, and no mean.
         judged = [row.scores["clean"][seed]] if seed in row.scores["clean"] else scores
+        judged += scores if len(columns) == 1 else []
         by_seed.update({flag: 1 for score in judged for flag in score.flags})
         if record.skipped_share > _SKIPPED_SHARE:
             by_seed["with over 1% of steps skipped"] += 1

@@ -26,6 +26,8 @@ def _score_rows(record: Record, keys: list[str]) -> Iterator[dict[str, Any]]:
     settings = {key: record.settings.get(key) for key in keys}
     run = {"run": record.run.folder.name, **record.manifest.names, "seed": record.seed}
     run |= {key: typed(v) if isinstance(v, list) else v for key, v in settings.items()}
+    classes, task = record.manifest.classes, record.manifest.task
+    default_positive = classes[1] if len(classes) == 2 and task == "classification" else None
     for score in record.scores:
         c = score.condition
         condition = {
@@ -38,6 +40,7 @@ def _score_rows(record: Record, keys: list[str]) -> Iterator[dict[str, Any]]:
             "noise_seed": c.noise_seed,
             "denoise": c.denoise,
             "adapt_bn": c.adapt_bn,
+            "positive": c.positive or default_positive,
             "standard": score.is_standard,
         }
         remarks = [*score.flags, *(concern.text for concern in score.concerns)]

@@ -19,6 +19,6 @@ def gaps(board: Board) -> Iterator[Gap]:
                 for seed in board.seeds(row)
                 if seed not in diverged and any(seed not in row.scores[c] for c in columns)
             ]
-            if seeds and row.is_on_own_data:
+            if seeds and row.is_on_own_data and (row.epochs or row.records.keys() >= set(seeds)):
                 what = f"{board.name}: {' '.join(names.cells(row))}".strip()
                 yield Gap(what, board, row, seeds, {}, {f"noise.{k}": v for k, v in chosen.items()})

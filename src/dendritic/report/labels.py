@@ -15,6 +15,7 @@ from dendritic.report.study import Study
 
 METRIC_TITLES = {
     "accuracy": "accuracy (%)",
+    "balanced_accuracy": "balanced accuracy (%)",
     "precision": "precision (%)",
     "recall": "recall (%)",
     "f1": "F1 (%)",
@@ -35,6 +36,7 @@ _WORDS = {
     "model.branches": "M = {}",
     "model.initial_weights": "from other weights",
     "conv.layers": "in {} layers",
+    "eval.positive": "positive class {}",
     "eval.adapt_bn": "batch norm adapted",
     "eval.denoise": "{} filter first",
     "noise.seed": "noise drawn with seed {}",
@@ -63,7 +65,7 @@ def differing_keys(settings: Sequence[dict[str, Any]]) -> list[str]:
 def unusual(row: Row) -> dict[str, Any]:
     s = row.settings
     usual = _USUAL | {f"conv.{key}": value for key, value in row.layer.usual.items()}
-    if s["model.pretrained"]:
+    if s["model.pretrained"] or not row.epochs:
         del usual["model.initial_weights"]
     return {key: s[key] for key in usual if s.get(key, usual[key]) != usual[key]} | row.controls
 

@@ -35,7 +35,10 @@ class Record:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The recipe under its config keys, without the seed."""
-        return flatten({key: value for key, value in self.manifest.recipe.items() if key != "seed"})
+        settings = flatten({k: v for k, v in self.manifest.recipe.items() if k != "seed"})
+        if parent := self.manifest.parent:  # the seeds of one training then share a row
+            settings["model.initial_weights"] = run_hash(parent | {"seed": None})
+        return settings
 
     @cached_property
     def arm(self) -> str:

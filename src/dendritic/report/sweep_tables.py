@@ -6,8 +6,9 @@ import pandas as pd
 
 from dendritic.report import cells
 from dendritic.report.boards import CLEAN, Board, Row, SuiteColumns, column_of
-from dendritic.report.captions import caption, describe_seeds
+from dendritic.report.captions import caption, describe_noise, describe_seeds
 from dendritic.report.cells import MISSING, Cell, Table
+from dendritic.report.classes import class_table
 from dendritic.report.comparisons import Comparison
 from dendritic.report.labels import METRIC_TITLES, Labeller
 from dendritic.report.statistics import MOST_SEEDS, NEAR_ZERO, Difference
@@ -33,6 +34,7 @@ def sweep_tables(
         yield _differences(board, ours, studies)
         if any(comparison.suite for comparison in ours):
             yield _differences_by_noise(board, ours, studies)
+    yield from class_table(board)
     if any(row.other_strengths for row in board.rows):
         yield _strengths(board, studies)
     for measure in dict.fromkeys(row.layer.diagnostics for row in board.rows):
@@ -62,6 +64,7 @@ def _scores(board: Board, suite: SuiteColumns | None, studies: Sequence[Study]) 
         body.append([*names.cells(row), cells.seed_count(row), *line])
 
     notes = [*caption(board, rows, studies), describe_seeds(rows)]
+    notes += describe_noise(rows, suite.titles if suite else {})
     if any("eval.adapt_bn" in row.treatment for row in rows):
         notes.append("eval.adapt_bn: batch norm was re-estimated on the unlabelled scored images.")
     under = f" under {suite.title}" if suite and suite.prefix else ""

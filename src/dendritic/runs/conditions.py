@@ -1,12 +1,15 @@
 """A *condition* is everything about one scoring of a run other than the weights."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict
 
 from dendritic.config import Config
 from dendritic.data.dataset import Split
+from dendritic.data.listing import fold
 from dendritic.data.treatments import Treatment
+from dendritic.errors import DendriticError, choices_hint
 from dendritic.files import digest
 from dendritic.section import Earlier, hashed
 from dendritic.suites import Suite
@@ -27,6 +30,7 @@ class Condition(BaseModel):
     adapt_bn: bool
     detection: dict[str, Any] | None  # the thresholds that select detections
     suite: Annotated[dict[str, Any], Earlier({})] = {}  # its identity
+    positive: Annotated[str | None, Earlier(None)] = None  # if it is not the second class
 
     @property
     def key(self) -> str:
@@ -39,7 +43,11 @@ class Condition(BaseModel):
     @property
     def departures(self) -> dict[str, Any]:
         """The config keys by which it departs from standard scoring."""
-        keys = {"eval.adapt_bn": self.adapt_bn, "eval.denoise": self.denoise}
+        keys = {
+            "eval.adapt_bn": self.adapt_bn,
+            "eval.denoise": self.denoise,
+            "eval.positive": self.positive,
+        }
         used: dict[str, Any] = {key: value for key, value in keys.items() if value}
         if self.noise_seed:
             used["noise.seed"] = self.noise_seed
@@ -61,7 +69,18 @@ def detection_cap(boxes: int) -> int:
     return max(int(STANDARD_THRESHOLDS["max_detections"]), 2 * boxes)
 
 
-def make_conditions(config: Config, split: str, content: str) -> list[Condition]:
+def _positive(wanted: str | None, classes: Sequence[str]) -> str | None:
+    if wanted is None:
+        return None
+    named = [name for name in classes if fold(name) == fold(wanted)]
+    if not named:
+        raise DendriticError(f"eval.positive={wanted} is no class. {choices_hint(wanted, classes)}")
+    return None if len(classes) == 2 and named[0] == classes[1] else named[0]
+
+
+def make_conditions(
+    config: Config, split: str, content: str, classes: Sequence[str] = ()
+) -> list[Condition]:
     suite, settings = config.noise, config.eval
     thresholds = settings.model_dump(include=set(STANDARD_THRESHOLDS))
     clean = Condition(
@@ -72,6 +91,7 @@ def make_conditions(config: Config, split: str, content: str) -> list[Condition]
         noise_seed=0,
         denoise=settings.denoise,
         adapt_bn=settings.adapt_bn,
+        positive=_positive(settings.positive, classes),
         detection=thresholds if config.task == "detection" else None,
     )
     shared = {"noise_seed": suite.seed, "suite": suite.identity()}

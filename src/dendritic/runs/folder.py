@@ -1,6 +1,7 @@
 """The files of one run."""
 
 import json
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -131,6 +132,17 @@ class Run:
             for abandoned in self.folder.rglob(".*.tmp"):
                 abandoned.unlink()
             yield
+
+    def set_aside(self) -> Path:
+        """Moves the folder to where no sweep or report looks."""
+        place = self.folder.parent / ".replaced" / f"{self.folder.name}-{time.time_ns()}"
+        place.parent.mkdir(exist_ok=True)
+        with self.lock(wait=False):
+            place.mkdir()
+            for path in self.folder.iterdir():
+                if path.name != ".lock":
+                    path.rename(place / path.name)
+        return place
 
     def _score_path(self, condition: Condition) -> Path:
         return self.scores_folder / f"{condition.key}.json"

@@ -55,6 +55,8 @@ class Manifest(BaseModel):
     normalisation: tuple[list[float], list[float]]
     swapped_layers: list[str]
     kernel: str | None = None
+    kept_epoch: int | None = None  # under train.keep=best
+    parent: Recipe | None = None  # that of the run whose weights this one only scores
     gates: dict[str, dict[str, float | None]] = {}
     stretches: list[Stretch]
     files: dict[str, str] = {}  # the hashes of the files that training left
@@ -69,6 +71,7 @@ class Epoch(BaseModel):
     skipped_steps: int
     seconds: float
     validation: float | None = None
+    validation_loss: float | None = None
 
 
 class Score(BaseModel):

@@ -19,6 +19,8 @@ def make_recipe(
     train["noise"] = sorted(set(config.train.noise))
     if not config.train.noise:
         del train["noise_share"]
+    if not config.train.epochs:
+        train = {"epochs": 0, "precision": "fp32"}
     data = {"content": training_data, "image_size": config.data.image_size}
     if not config.model.pretrained:  # pretrained weights bring their own normalisation
         data |= {"mean": config.data.mean, "std": config.data.std}

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from dendritic import own_code
 from dendritic.arms import Arm
 from dendritic.suites.paper import PAPER_NOISES
@@ -38,7 +40,16 @@ def manifest_from_1(old: Json) -> Json:
 def score_from_1(old: Json) -> Json:
     noise, ranges = old["condition"]["noise"], old["condition"]["ranges"]
     suite = PAPER_NOISES.facts().model_copy(update={"revision": 1})
+    metrics, details = dict(old["metrics"]), dict(old["details"])
+    # Images whose output was not finite are not in the matrix.
+    if details.get("confusion") and not old["nonfinite"]:
+        matrix = np.array(details["confusion"])
+        hits, actual = matrix.diagonal(), matrix.sum(1)
+        details |= {"hits": hits.tolist(), "actual": actual.tolist()}
+        metrics["balanced_accuracy"] = float((hits[actual > 0] / actual[actual > 0]).mean())
     return old | {
+        "metrics": metrics,
+        "details": details,
         "format_version": 2,
         "revision": 1,
         "suite": None if noise == "clean" else suite,

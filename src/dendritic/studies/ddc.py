@@ -109,7 +109,7 @@ def _entries(boards: Sequence[Board]) -> list[Entry]:
 
     def length(entry: Entry) -> tuple[bool, int, int]:
         first, scored = entry.rows[0], any(any(row.all_scores()) for row in entry.rows)
-        return scored, first.epochs * first.manifest.data.images["train"], len(entry.rows)
+        return scored, first.epochs * first.manifest.data.images.get("train", 0), len(entry.rows)
 
     by_model = ([entry for entry in found if entry.model == model] for model in MODELS)
     return [max(entries, key=length) for entries in by_model if entries]

@@ -41,6 +41,7 @@ class Suite(Section):
     clean: Annotated[bool, UNHASHED] = True
     names: Annotated[list[str] | None, BeforeValidator(_as_list), UNHASHED] = None  # None is all
     seed: Annotated[Seed, UNHASHED] = 0
+    after_resize: Annotated[bool, Earlier(False)] = False
 
     def corrupt(
         self, image: np.ndarray, name: str, ranges: Ranges, rng: np.random.Generator

@@ -94,7 +94,11 @@ class Task(ABC):
     def _predict(self, model: nn.Module, images: PreparedImages) -> Any: ...
 
     @abstractmethod
-    def score(self, predictions: Any, split: Split) -> Result: ...
+    def score(self, predictions: Any, split: Split, positive: str | None = None) -> Result: ...
+
+    def validation_loss(self, predictions: Any, split: Split) -> float | None:
+        """Where the predictions are enough to compute it."""
+        return None
 
     @abstractmethod
     def rows(self, predictions: Any, split: Split) -> list[list[Any]]:

@@ -13,7 +13,7 @@ from dendritic.arithmetic import to_device
 from dendritic.data.dataset import Split
 from dendritic.data.images import in_threads, resize
 from dendritic.data.prepared import PreparedImages, TrainingImages
-from dendritic.errors import DendriticError
+from dendritic.errors import DendriticError, choices_hint
 from dendritic.files import csv_text, write_bytes
 from dendritic.metrics import CLASSIFIER_METRICS
 from dendritic.metrics import classification as metrics
@@ -34,6 +34,7 @@ class Classification(Task):
         train, size, seed = self.config.train, self.config.data.image_size, self.config.seed
         margin = round(train.augment.shift * size)
         labels = torch.from_numpy(split.labels).to(self.device)
+        weighting = {"class_weights": self._class_weights(split)} if train.class_weights else {}
         images, resident = TrainingImages(split, self.shapes(split.sizes), self.config), None
         if images.clean is not None and len(split) * size * size * 3 <= RESIDENT_BYTES:
             resident = torch.from_numpy(images.clean.stack(np.arange(len(split)))).to(self.device)
@@ -66,7 +67,7 @@ class Classification(Task):
                 if margin or train.augment.flip:
                     batch = shift_and_flip(batch, chosen[:, 1:3], chosen[:, 3:].bool(), margin)
                 x = self.normalise(batch.permute(0, 3, 1, 2))
-                yield {"img": x, "labels": labels[chosen[:, 0]]}
+                yield {"img": x, "labels": labels[chosen[:, 0]]} | weighting
 
         return batches
 
@@ -75,35 +76,65 @@ class Classification(Task):
         if getattr(output, "shape", None) != expected:
             got = getattr(output, "shape", type(output).__name__)
             raise DendriticError(f"the model must return logits of shape {expected}, not {got}")
-        return F.cross_entropy(output.float(), batch["labels"], reduction="sum")
+        weights, smoothing = batch.get("class_weights"), self.config.train.label_smoothing
+        return F.cross_entropy(
+            output.float(), batch["labels"], weights, reduction="sum", label_smoothing=smoothing
+        )
+
+    def _class_weights(self, split: Split) -> Tensor:
+        """Scaled so that the mean training image weighs 1, as without them."""
+        wanted, counts = self.config.train.class_weights, split.class_counts(len(self.classes))
+        weights = 1 / counts.clip(1)
+        if isinstance(wanted, dict):
+            for name in wanted.keys() - set(self.classes):
+                hint = choices_hint(name, self.classes)
+                raise DendriticError(f"train.class_weights has {name}, which is no class. {hint}")
+            weights = np.array([wanted.get(name, 1.0) for name in self.classes])
+        scaled = weights * len(split) / max(weights @ counts, 1e-12)
+        return torch.tensor(scaled, dtype=torch.float32, device=self.device)
 
     def _predict(self, model: nn.Module, images: PreparedImages) -> np.ndarray:
         return torch.cat([model(x).float() for _, x in self.inputs(images)]).cpu().numpy()
 
-    def score(self, predictions: np.ndarray, split: Split) -> Result:
-        classes = len(self.classes)
-        scores = metrics.classification_scores(predictions, split.labels, classes <= _DRAWN_CLASSES)
-        commonest = np.bincount(split.labels).max() / len(split)
-        flags = []
-        if commonest < 0.99 <= max(scores["claimed"]) / len(split):
-            flags.append("collapsed")
-        elif scores["accuracy"] < commonest + 2 * np.sqrt(commonest * (1 - commonest) / len(split)):
-            flags.append("at chance")
-        averaging = f"of the class {self.classes[1]}" if classes == 2 else "averaged over classes"
+    def validation_loss(self, predictions: np.ndarray, split: Split) -> float | None:
+        chances = metrics.log_probabilities(predictions)[np.arange(len(split)), split.labels]
+        return float(-chances.mean()) if np.isfinite(chances).all() else None
+
+    def score(self, predictions: np.ndarray, split: Split, positive: str | None = None) -> Result:
+        classes = self.classes
+        if predictions.shape != (len(split), len(classes)):
+            raise DendriticError(
+                f"the model gives {predictions.shape[1:]} outputs for {len(classes)} classes. List "
+                "a class for each output, in their order, as data.classes"
+            )
+        positive = positive or (classes[1] if len(classes) == 2 else None)
+        scores = metrics.classification_scores(
+            predictions,
+            split.labels,
+            len(classes) <= _DRAWN_CLASSES,
+            classes.index(positive) if positive else None,
+        )
+        averaging = f"of the class {positive}" if positive else "averaged over classes"
         kept = ("confusion", "actual", "claimed", "hits", "ties")
+        names = (*CLASSIFIER_METRICS, "balanced_accuracy")
         return Result(
-            {name: scores[name] for name in CLASSIFIER_METRICS if scores[name] is not None},
+            {name: scores[name] for name in names if scores[name] is not None},
             f"top-1 accuracy; precision, recall, F1 and AUROC {averaging}",
             metrics.predicted_classes(predictions) < 0,
-            flags,
-            {key: scores[key] for key in kept if key in scores},
+            metrics.warning_signs(scores, classes),
+            {key: scores[key] for key in kept if key in scores}
+            | {"has_probabilities": self.config.eval.probabilities},
         )
 
     def rows(self, predictions: np.ndarray, split: Split) -> list[list[Any]]:
         names = np.array([*self.classes, ""], object)[metrics.predicted_classes(predictions)]
-        confidence = np.exp(metrics.log_probabilities(predictions).max(1)).round(6).tolist()
-        rows = map(list, zip(split.ids, names, confidence, strict=True))
-        return [["image", "prediction", "confidence"], *rows]
+        chances = np.exp(metrics.log_probabilities(predictions)).round(6)
+        header = ["image", "prediction", "confidence"]
+        columns = [split.ids, names, chances.max(1).tolist()]
+        if self.config.eval.probabilities:
+            header += [f"p({name})" for name in self.classes]
+            columns += chances.T.tolist()
+        return [header, *map(list, zip(*columns, strict=True))]
 
     def save(self, predictions: np.ndarray, split: Split, folder: Path, name: str) -> list[Path]:
         labels = ["label", *(self.classes[label] for label in split.labels)]

@@ -113,7 +113,7 @@ class Detection(Task):
                 break
         return kept
 
-    def score(self, predictions: Detections, split: Split) -> Result:
+    def score(self, predictions: Detections, split: Split, positive: str | None = None) -> Result:
         try:
             scores = mean_average_precision(_as_dicts(predictions), list(split.labels))
         except ValueError as error:

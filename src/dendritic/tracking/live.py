@@ -105,6 +105,7 @@ class Tracker:
             for entry in history[self._logged :]:
                 values = {f"train/{k}": getattr(entry, k) for k in ("loss", "lr", "skipped_steps")}
                 values["val/score"] = entry.validation
+                values["val/loss"] = entry.validation_loss
                 known = {key: value for key, value in values.items() if value is not None}
                 self._remote.log(known, step=entry.epoch, commit=True)
                 self._logged = entry.epoch

@@ -1,6 +1,7 @@
 """The training loop. Every random choice follows from the seed and the epoch, so it can resume."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -45,7 +46,7 @@ def run_epoch(
     steps = epoch_steps(config, images, epoch)
     torch.manual_seed(int(np.random.SeedSequence([config.seed, epoch]).generate_state(1)[0]))
     batches = feed(epoch, [indices for step in steps for indices in step])
-    stepper.model.train()
+    stepper.begin_epoch()
     for number, step in enumerate(steps, epoch * len(steps)):
         lr = learning_rate(config.train, number, config.train.epochs * len(steps))
         passes = list(islice(batches, len(step)))
@@ -63,6 +64,11 @@ def resume(stepper: Stepper, run: Run) -> list[Epoch]:
         return []
     stepper.load_state_dict(state)
     return [Epoch(**entry) for entry in state["history"]]
+
+
+def best_epoch(history: list[Epoch]) -> int:
+    """By validation score. A tie goes to the lower validation loss, and then to the earlier."""
+    return max(history, key=lambda e: (e.validation or 0, -(e.validation_loss or math.inf))).epoch
 
 
 def train(
@@ -96,10 +102,13 @@ def train(
             skipped_steps=int((counted == 0).sum()),
             seconds=round(time.perf_counter() - start, 3),
         )
-        if watched is not None and (epoch + 1) % config.eval.every == 0:
+        if watched is not None and (epoch + 1) % (config.eval.every or 1) == 0:
             predictions = task.predict(model.eval(), task.prepare(watched)[0])
             entry.validation = task.score(predictions, watched).metrics[task.main_metric]
+            entry.validation_loss = task.validation_loss(predictions, watched)
         history.append(entry)
+        if config.train.keep == "best" and best_epoch(history) == entry.epoch:
+            stepper.best = {key: t.to("cpu", copy=True) for key, t in model.state_dict().items()}
         if len(history) < config.train.epochs:  # the last epoch is saved as the weights
             records = [entry.model_dump() for entry in history]
             save_tensors(run.checkpoint, stepper.state_dict() | {"history": records})

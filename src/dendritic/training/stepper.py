@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from dendritic.config import Precision, TrainConfig
-from dendritic.errors import DendriticError
+from dendritic.errors import DendriticError, choices_hint
 from dendritic.tasks.base import Batch, Task
 from dendritic.training.memory import activation_bytes
 from dendritic.training.replay import Forward, Replay
@@ -31,6 +32,22 @@ def learning_rate(train: TrainConfig, step: int, steps: int) -> float:
     return train.lr * warmed * (train.final_lr + (1 - train.final_lr) * remaining)
 
 
+def freeze(model: nn.Module, patterns: Sequence[str]) -> list[nn.Module]:
+    """Stops the blocks and parameters of these names from learning, and returns the blocks."""
+    parts: dict[str, Any] = dict(model.named_modules()) | dict(model.named_parameters())
+    frozen = []
+    for pattern in patterns:
+        if not (found := [parts[name] for name in parts if name and fnmatchcase(name, pattern)]):
+            tops = [name for name in parts if name and name.count(".") <= pattern.count(".")]
+            raise DendriticError(f"train.freeze has {pattern}. {choices_hint(pattern, tops)}")
+        frozen += [part.requires_grad_(False) for part in found]
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise DendriticError(
+            "train.freeze leaves nothing to train. To only score, use train.epochs=0"
+        )
+    return [part for part in frozen if isinstance(part, nn.Module)]
+
+
 def make_optimizer(model: nn.Module, train: TrainConfig) -> torch.optim.Optimizer:
     """Fused ones can skip a step without the host asking. Biases and norms do not decay."""
     learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -38,6 +55,10 @@ def make_optimizer(model: nn.Module, train: TrainConfig) -> torch.optim.Optimize
         {"params": [p for p in learning if p.dim() > 1], "weight_decay": train.weight_decay},
         {"params": [p for p in learning if p.dim() <= 1], "weight_decay": 0.0},
     ]
+    if train.optimizer == "muon":
+        from timm.optim import Muon
+
+        return Muon(groups, train.lr, momentum=train.momentum, nesterov=True)  # type: ignore[arg-type]
     if train.optimizer != "sgd":
         adam = torch.optim.Adam if train.optimizer == "adam" else torch.optim.AdamW
         return adam(groups, train.lr, (train.momentum, 0.999), fused=True)
@@ -71,6 +92,8 @@ class Stepper:
     def __init__(self, model: nn.Module, task: Task, precision: Precision) -> None:
         self.model, self.task, self.precision = model, task, precision
         self.train = task.config.train
+        self._frozen = freeze(model, self.train.freeze)
+        self.best: dict[str, Tensor] = {}  # the weights of the best validation epoch
         self.optimizer: Any = make_optimizer(model, self.train)
         self.scaler = torch.amp.GradScaler(task.device.type, enabled=precision == "fp16")
         self._parameters, self._buffers = list(model.parameters()), _Buffers(model, task.device)
@@ -81,6 +104,11 @@ class Stepper:
         elif self.train.compile:
             torch.compiler.reset()  # or a sweep's later jobs meet the limit on recompilations
             self._forward = Forward(torch.compile(model), precision)
+
+    def begin_epoch(self) -> None:
+        self.model.train()
+        for block in self._frozen:  # or batch norm's statistics would go on moving
+            block.eval()
 
     @cached_property
     def _share_of_the_gpu(self) -> float:
@@ -122,7 +150,7 @@ class Stepper:
         for group in self.optimizer.param_groups:
             group["lr"] = lr
         clip = self.train.clip
-        if self.task.device.type != "mps":
+        if self.task.device.type != "mps" and self.optimizer.defaults.get("fused"):
             self.optimizer.found_inf = (~ok).float()
             self.optimizer.grad_scale = (norm / clip).clamp(min=1) if clip else None
             self.optimizer.step()
@@ -161,8 +189,12 @@ class Stepper:
         return torch.stack([torch.where(ok, total, 0), ok * float(images), (~healthy).float()])
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name).state_dict() for name in ("model", "optimizer", "scaler")}
+        parts = {
+            name: getattr(self, name).state_dict() for name in ("model", "optimizer", "scaler")
+        }
+        return parts | {"best": self.best}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.best = state.get("best", {})
         for name in ("model", "optimizer", "scaler"):
             getattr(self, name).load_state_dict(state[name])

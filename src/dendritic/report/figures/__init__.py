@@ -9,6 +9,7 @@ from dendritic.report.captions import describe_data
 from dendritic.report.comparisons import Comparison
 from dendritic.report.figures import runs, scores
 from dendritic.report.figures.canvas import MOST_SERIES, Canvas, Plot, panels_of
+from dendritic.report.records import Record
 
 _MOST_MATRICES = 16
 _SEEDS = "Lines join means, and dots are seeds."
@@ -71,10 +72,18 @@ def _of_settings(board: Board, rows: list[Row]) -> Figures:
             yield key.partition(".")[2], f"Score against {axis}", _SEEDS, scores.against, arguments
 
 
+def _was_watched(record: Record) -> bool:
+    return any(entry.validation is not None for entry in record.history)
+
+
 def _of_runs(board: Board, rows: list[Row]) -> Figures:
     untreated = [row for row in rows if not row.treatment] or rows
     if trained := [r for r in untreated if any(len(own.history) > 1 for own in r.records.values())]:
-        yield "training", "Training", "A line for each seed.", runs.curves, (panels_of(trained),)
+        notes = "A line for each seed. Dashes are the validation loss, if there is one."
+        yield "training", "Training", notes, runs.curves, (panels_of(trained), "loss", "loss")
+    if watched := [row for row in trained if any(map(_was_watched, row.records.values()))]:
+        arguments = (panels_of(watched), "validation", "validation score")
+        yield "validation", "Validation", "A line for each seed.", runs.curves, arguments
     if counted := [row for row in untreated if runs.confusion(row) is not None]:
         notes = "Summed over seeds, and shaded by share of the true class."
         if len(counted) > _MOST_MATRICES:
@@ -84,5 +93,5 @@ def _of_runs(board: Board, rows: list[Row]) -> Figures:
     shared = [row for row in rows if row.is_on_own_data and row.manifest.shares_sample]
     pictures = (record.run.sample for row in shared for record in row.records.values())
     if board.split == "test" and (sample := next(filter(runs.is_picture, pictures), None)):
-        notes = "One training image, with each noise at the middle of its range."
+        notes = "One training image, with each noise at the middle of its range, before any resize."
         yield "samples", "The six noises", notes, runs.samples, (sample,)

@@ -1,5 +1,6 @@
 """Figures of what lies behind the scores: training, confusion, and the noise itself."""
 
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +17,28 @@ from dendritic.suites.paper import PAPER_NOISES
 _DRAWN_CLASSES, _NAMED_CLASSES, _COUNTED_CLASSES = 50, 20, 5
 
 
-def curves(panels: Panels) -> Canvas:
-    canvas = Canvas(len(panels), height=2.3, share_y=False)
+def curves(panels: Panels, field: str, name: str) -> Canvas:
+    """Of one field of the history. The validation loss is dashed beside the training loss."""
+    canvas = Canvas(len(panels), height=2.3, share_y=field != "loss")
+    lines = {field: "-"} | ({"validation_loss": "--"} if field == "loss" else {})
     for axes, (title, rows) in zip(canvas.panels, panels.items(), strict=True):
         canvas.title(axes, title)
         for label, row in rows.items():
             colour, marker = canvas.style(label, row)
-            for record in row.records.values():
-                epochs = [entry.epoch for entry in record.history]
-                losses = np.array([entry.loss for entry in record.history], float)
-                style = {"color": colour, "marker": marker if len(epochs) < 12 else None}
-                canvas.handles[label] = axes.plot(epochs, losses, lw=1, ms=3, **style)[0]
-                canvas.record(
-                    axes, f"{label}, seed {record.seed}", epochs, losses[:, None].tolist()
+            for record, (drawn, dashes) in product(row.records.values(), lines.items()):
+                points = {
+                    e.epoch: v for e in record.history if (v := getattr(e, drawn)) is not None
+                }
+                if not points:
+                    continue
+                style = {"color": colour, "marker": marker if len(points) < 12 else None}
+                line = axes.plot(
+                    list(points), list(points.values()), ls=dashes, lw=1, ms=3, **style
                 )
-        axes.set(xlabel="epoch", ylabel="loss")
+                canvas.handles.setdefault(label, line[0])
+                series = f"{label}, seed {record.seed}" + ("" if drawn == field else ", validation")
+                canvas.record(axes, series, list(points), [[value] for value in points.values()])
+        axes.set(xlabel="epoch", ylabel=name)
         axes.locator_params(axis="x", integer=True, nbins=5, min_n_ticks=1)
     return canvas
 

@@ -1,0 +1,3 @@
+name: small_cnn
+source: dendritic
+arch: small_cnn
