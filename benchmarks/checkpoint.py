@@ -70,9 +70,7 @@ def main() -> None:
             theirs = seconds(lambda: scores.append(conventional(options.model, files)))  # noqa: B023
             mine = seconds(lambda: scores.append(ours(options.model, Path(name))))  # noqa: B023
         if count in options.images:
-            print(
-                f"{count} images: {mine:.1f} s, the loop {theirs:.1f} s, {theirs / mine:.2f}× as fast"
-            )
+            print(f"{count} images: {mine:.1f} s, the loop {theirs:.1f} s, {theirs / mine:.2f}×")
             print(f"clean accuracy: {scores[1]:.4f}, the loop {scores[0]:.4f}")
 
 

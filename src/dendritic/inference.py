@@ -87,6 +87,8 @@ class TrainedModel(nn.Module):
         """Standard operators only, with any batch size. The classes are in the metadata."""
         example = self.mean.new_zeros(2, 3, self.image_size, self.image_size)
         folded = with_folded_batch_norm(self.network, self.config)
+        with torch.no_grad():  # a detector lays out its anchors on its first call
+            folded(example)
         program: Any = torch.onnx.export(
             TrainedModel(folded, self.config, self.manifest).to(self.mean.device).eval(),
             (example,),
@@ -94,7 +96,10 @@ class TrainedModel(nn.Module):
             output_names=["output"],
             dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
             verbose=False,
+            optimize=False,  # it takes minutes for a detector, and runtimes optimise as they load
         )
+        if self.manifest.task == "detection":
+            _leave_the_batch_unnamed(program.model.graph)
         program.model.metadata_props.update(self._metadata())
         program.save(path)
 
@@ -105,6 +110,15 @@ class TrainedModel(nn.Module):
             metadata |= {"imgsz": [self.image_size] * 2, "stride": 32, "channels": 3}
             metadata |= {"args": {"dynamic": False, "nms": False}}
         return {key: str(value) for key, value in metadata.items()}
+
+
+def _leave_the_batch_unnamed(graph: Any) -> None:
+    """ultralytics takes a named batch size to mean that any image size will do."""
+    for value in (*graph.inputs, *(output for node in graph for output in node.outputs)):
+        if value.shape is not None:
+            value.shape = type(value.shape)(
+                [n if isinstance(n, int) else None for n in value.shape]
+            )
 
 
 def load_run(

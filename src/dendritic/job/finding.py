@@ -163,8 +163,8 @@ class Job:
             raise Diverged(str(manifest.error))
         if self.may_train and (change := revisions.outdated_training(manifest)):
             raise Outdated(
-                f"an earlier release trained {folder}, and there {change}. Move that folder away "
-                "to train it again"
+                f"an earlier release trained {folder}, and there {change}. Add --redo to train "
+                "it again"
             )
         if manifest.status != "trained":
             return False
