@@ -2,6 +2,7 @@
 
 import json
 import logging
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -87,17 +88,17 @@ class TrainedModel(nn.Module):
         """Standard operators only, with any batch size. The classes are in the metadata."""
         example = self.mean.new_zeros(2, 3, self.image_size, self.image_size)
         folded = with_folded_batch_norm(self.network, self.config)
-        with torch.no_grad():  # a detector lays out its anchors on its first call
-            folded(example)
-        program: Any = torch.onnx.export(
-            TrainedModel(folded, self.config, self.manifest).to(self.mean.device).eval(),
-            (example,),
-            input_names=["images"],
-            output_names=["output"],
-            dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
-            verbose=False,
-            optimize=False,  # it takes minutes for a detector, and runtimes optimise as they load
-        )
+        with warnings.catch_warnings():  # a detector lays out its anchors on its first call
+            warnings.filterwarnings("ignore", "The tensor attributes .* were assigned")
+            program: Any = torch.onnx.export(
+                TrainedModel(folded, self.config, self.manifest).to(self.mean.device).eval(),
+                (example,),
+                input_names=["images"],
+                output_names=["output"],
+                dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+                verbose=False,
+                optimize=False,  # it takes minutes for a detector, and runtimes do it as they load
+            )
         if self.manifest.task == "detection":
             _leave_the_batch_unnamed(program.model.graph)
         program.model.metadata_props.update(self._metadata())
