@@ -3,7 +3,7 @@
 data:
   val_fraction: 0.1
 train:
-  epochs: 14
+  epochs: 20
   batch_size: 250
   optimizer: muon
   lr: 0.02

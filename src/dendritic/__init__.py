@@ -6,14 +6,24 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dendritic.api import evaluate, read_scores, train
     from dendritic.inference import load_run
-    from dendritic.nn import DendriticConv2d, DendriticHead, ShuntingConv2d, convert, shunt
+    from dendritic.nn import (
+        DendriticConv2d,
+        DendriticHead,
+        DenoisingConv2d,
+        ShuntingConv2d,
+        add_denoising,
+        convert,
+        shunt,
+    )
     from dendritic.noise import add_noise
 
 __version__ = "0.3.0"
 __all__ = [
     "DendriticConv2d",
     "DendriticHead",
+    "DenoisingConv2d",
     "ShuntingConv2d",
+    "add_denoising",
     "add_noise",
     "convert",
     "evaluate",
@@ -28,6 +38,8 @@ _HOMES = {
     "DendriticConv2d": "nn",
     "DendriticHead": "nn",
     "ShuntingConv2d": "nn",
+    "DenoisingConv2d": "nn",
+    "add_denoising": "nn",
     "convert": "nn",
     "shunt": "nn",
     "add_noise": "noise",

@@ -39,20 +39,20 @@ class TrainedModel(nn.Module):
     box's centre, width and height in input pixels, then its class probabilities.
     """
 
-    mean: Tensor
-    std: Tensor
+    pixel_mean: Tensor
+    pixel_std: Tensor
 
     def __init__(self, network: nn.Module, config: Config, manifest: Manifest) -> None:
         super().__init__()
         self.network, self.config, self.manifest = network, config, manifest
         self.classes, self.image_size = manifest.classes, config.data.image_size
-        for name, values in zip(("mean", "std"), manifest.normalisation, strict=True):
+        for name, values in zip(("pixel_mean", "pixel_std"), manifest.normalisation, strict=True):
             self.register_buffer(name, torch.tensor(values)[:, None, None], persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         if not images.is_floating_point():
             raise TypeError(f"expected floats in [0, 1], got {images.dtype}. Divide by 255")
-        output = self.network((images - self.mean) / self.std)
+        output = self.network((images - self.pixel_mean) / self.pixel_std)
         return output[0] if self.manifest.task == "detection" else output
 
     def predict(
@@ -73,7 +73,7 @@ class TrainedModel(nn.Module):
         entries = [Entry(findings.prefix + file, "") for file in files]
         split = collect(entries, findings, None).splits["train"]
         config = with_eval(self.config, confidence=confidence, probabilities=probabilities)
-        task = make_task(config, self.manifest, self.mean.device)
+        task = make_task(config, self.manifest, self.pixel_mean.device)
         streamed = PreparedImages(split, task.shapes(split.sizes), Treatment())
         rows = task.rows(
             task.predict(with_folded_batch_norm(self.network, config), streamed), split
@@ -86,12 +86,12 @@ class TrainedModel(nn.Module):
 
     def export_onnx(self, path: str | Path) -> None:
         """Standard operators only, with any batch size. The classes are in the metadata."""
-        example = self.mean.new_zeros(2, 3, self.image_size, self.image_size)
+        example = self.pixel_mean.new_zeros(2, 3, self.image_size, self.image_size)
         folded = with_folded_batch_norm(self.network, self.config)
         with warnings.catch_warnings():  # a detector lays out its anchors on its first call
             warnings.filterwarnings("ignore", "The tensor attributes .* were assigned")
             program: Any = torch.onnx.export(
-                TrainedModel(folded, self.config, self.manifest).to(self.mean.device).eval(),
+                TrainedModel(folded, self.config, self.manifest).to(self.pixel_mean.device).eval(),
                 (example,),
                 input_names=["images"],
                 output_names=["output"],

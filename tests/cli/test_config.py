@@ -230,4 +230,4 @@ def test_imports_flow_one_way():
         own, text = Path(path.relative_to(source).parts[0]).stem, path.read_text(encoding="utf-8")
         for used in re.findall(r"(?:from|import) dendritic\.(\w+)", text):
             assert rank[used] <= rank[own], f"{path} imports {used}"
-        assert own == "cli" or not re.search(r"(from|import) hydra", text)
+        assert own == "cli" or not re.search(r"(?m)^ *(from|import) hydra", text)

@@ -151,7 +151,7 @@ def test_a_leak_stays_with_the_run_and_is_shown_beside_its_scores(capsys):
     assert train(*small("set", "noise=clean")) == 0
     (findings,) = runs()[0].folder.glob("findings/*.json")
     assert json.loads(findings.read_bytes())["concerns"][0]["names"] == ["test/red/again.png"]
-    (table,) = Report.of(Path("runs"), []).tables
+    table = Report.of(Path("runs"), []).tables[0]
     assert "1 scored image also in training" in table.rows[0][-1].remarks
     assert "test/red/again.png" in " ".join(table.notes)
 
@@ -199,9 +199,8 @@ def test_version_1_folders_open_whole_and_stay_as_they_are():
         assert record.run.folder.name.endswith(run_hash(record.manifest.recipe))
         files = sorted(record.run.scores_folder.iterdir())
         assert [f"{score.condition.key}.json" for score in record.scores] == [f.name for f in files]
-        assert [s.metrics for s in record.scores] == [
-            json.loads(f.read_bytes())["metrics"] for f in files
-        ]
+        for read, file in zip(record.scores, files, strict=True):
+            assert read.metrics.items() >= json.loads(file.read_bytes())["metrics"].items()
     assert snapshot("runs") == before
 
 

@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from dendritic.nn.conv import DEFAULT_ALPHA, DendriticConv2d, WindowSum, check_gate
+from dendritic.nn.denoising import DenoisingConv2d
 from dendritic.nn.gated import install_gates
 from dendritic.nn.shunting import DEFAULT_BETA, ShuntingConv2d, check_beta
 
@@ -44,6 +45,12 @@ def shunt(
     """Like `convert`, for `ShuntingConv2d`. By default only the first convolution changes."""
     check_beta(beta)
     swap(model, select_convolutions(model, layers, skip), ShuntingConv2d, beta=float(beta))
+    return model
+
+
+def add_denoising(model: Model) -> Model:
+    """Make `model`'s first convolution a `DenoisingConv2d`, in place, and return the model."""
+    swap(model, select_convolutions(model, "stem"), DenoisingConv2d)
     return model
 
 

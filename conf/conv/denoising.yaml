@@ -1,0 +1,2 @@
+name: denoising
+kind: denoising

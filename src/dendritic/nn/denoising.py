@@ -1,0 +1,130 @@
+"""The denoising convolution: our own layer, an adaptive denoiser in front of a plain one."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dendritic.nn import noise_level
+from dendritic.nn.gated import InputGatedConv2d
+from dendritic.nn.kernels.equation import widen
+from dendritic.nn.noise_level import TINY, cosines, ramp, window_cosines
+
+_SMALLEST = 8
+# A window's side and step. Coarse grain needs the larger, which would blur a small image.
+_SMALL_WINDOW, _LARGE_WINDOW, _LARGE_IMAGE = (4, 1), (8, 4), 96
+_BRIGHTNESS_SIGMAS, _COLOUR_SIGMAS = 3.0, 6.0
+# As shares of the way from black to white.
+_IMPULSE_GAP, _HEAVY_NOISE, _USUAL_MEAN, _USUAL_SPREAD = 0.1, (0.02, 0.1), 0.45, 0.22
+_MEAN_PULL, _MOST_GAIN = 0.8, 2.0
+
+
+def _middle(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    return torch.maximum(torch.minimum(a, b), torch.minimum(torch.maximum(a, b), c))
+
+
+def median_3x3(x: Tensor) -> Tensor:
+    """From minima and maxima alone, which every device and ONNX have."""
+    padded = F.pad(x, (1, 1, 1, 1), mode="reflect")
+    a, b, c = padded[..., :-2, :], padded[..., 1:-1, :], padded[..., 2:, :]
+    low, high = torch.minimum(a, b), torch.maximum(a, b)
+    columns = torch.minimum(low, c), c.clamp(low, high), torch.maximum(high, c)
+    lows, middles, highs = ((t[..., :-2], t[..., 1:-1], t[..., 2:]) for t in columns)
+    return _middle(
+        torch.maximum(torch.maximum(lows[0], lows[1]), lows[2]),
+        _middle(*middles),
+        torch.minimum(torch.minimum(highs[0], highs[1]), highs[2]),
+    )
+
+
+def _without_impulses(x: Tensor) -> Tensor:
+    x = x.contiguous()
+    top, bottom, median = x.amax((2, 3), True), x.amin((2, 3), True), median_3x3(x)
+    is_far = (x - median).abs() > _IMPULSE_GAP * (top - bottom)
+    return torch.where(((x == top) | (x == bottom)) & is_far, median, x)
+
+
+def gated_windows(x: Tensor, sigma: Tensor) -> Tensor:
+    """Each window's cosine components c, but for its mean, are scaled by c⁴ / (c⁴ + (kσ)⁴)."""
+    channels, height, width = map(int, x.shape[1:])
+    side, step = _SMALL_WINDOW if min(height, width) < _LARGE_IMAGE else _LARGE_WINDOW
+    margin, axes, basis = side - step, cosines(channels, x), window_cosines(side, x)[1:, None]
+    limits = torch.cat([_BRIGHTNESS_SIGMAS * sigma[:, :1], _COLOUR_SIGMAS * sigma[:, 1:]], 1)
+    limits = limits[..., None]
+    # In units of its limit, the part of a component that goes is c / (1 + c⁴).
+    scaled = (axes / (limits + 1e-3 * limits[:, :1] + TINY)) @ x.flatten(2)
+    padding = (margin, margin + -width % step, margin, margin + -height % step)
+    planes = F.pad(scaled.reshape(-1, 1, height, width), padding, mode="reflect")
+    # With each step's pixels as channels, these are convolutions that libraries are fast at.
+    cells, basis = F.pixel_unshuffle(planes, step), F.pixel_unshuffle(basis, step)
+    parts = F.conv2d(cells.contiguous(memory_format=torch.channels_last), basis)
+    squares = parts.square().clamp(max=1e6)
+    parts = parts / (squares * squares).add_(1)
+    cells = F.conv2d(parts, basis.flip(2, 3).transpose(0, 1), padding=side // step - 1)
+    noise = F.pixel_shuffle(cells, step)
+    noise = noise[..., margin : margin + height, margin : margin + width]
+    back = (axes * limits * (step / side) ** 2).mT
+    return x - (back @ noise.reshape(-1, channels, height * width)).unflatten(2, (height, width))
+
+
+def _levelled(x: Tensor, windows: Tensor, sigma: Tensor) -> Tensor:
+    """Heavy noise is clipped, which flattens an image, and often brightens it too."""
+    white, darkest = windows.amax((1, 2, 3), True), windows.amin((1, 2, 3), True)
+    # Pixels come in [0, 1], in [0, 255], or else centred on zero.
+    black_is_zero = (darkest >= 0) & ((white <= 1) | (white > 16))
+    span = torch.where(black_is_zero, white, 2 * white.abs()) + TINY
+    usual = torch.where(black_is_zero, _USUAL_MEAN * white, 0)
+    pull = ramp(sigma[:, :1, None, None] / span, _HEAVY_NOISE)
+    mean = x.detach().mean((1, 2, 3), True)
+    spread = (x.detach() - mean).square().mean((1, 2, 3), True).sqrt() + TINY
+    gain = 1 + pull * ((_USUAL_SPREAD * span / spread).clamp(1.0, _MOST_GAIN) - 1)
+    levelled_mean = mean - _MEAN_PULL * pull * (mean - usual).clamp(min=0)
+    return torch.addcmul(levelled_mean - gain * mean, x, gain)
+
+
+def _where_needed(needed: Tensor, change: Callable[[], Tensor], x: Tensor) -> Tensor:
+    """Only a CPU skips the work: a GPU would wait to decide, and a trace would fix it."""
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    can_look = x.is_cpu and not (is_traced or torch._C._are_functorch_transforms_active())
+    if can_look and not needed.any():
+        return x
+    return change() if can_look and needed.all() else torch.where(needed, change(), x)
+
+
+def _denoised(given: Tensor) -> Tensor:
+    raw = noise_level.sample_windows(given.detach())
+    x = _where_needed(noise_level.has_impulses(raw), lambda: _without_impulses(given), given)
+    sigma = noise_level.noise_levels(raw if x is given else noise_level.sample_windows(x.detach()))
+    is_noisy = sigma[:, :1, None, None] > 0
+    return _where_needed(is_noisy, lambda: _levelled(gated_windows(x, sigma), raw, sigma), x)
+
+
+def denoised(x: Tensor) -> Tensor:
+    """What the layer passes on, for images (N, C, H, W) or one image (C, H, W)."""
+    if x.dim() == 3:
+        return denoised(x[None])[0]
+    if min(x.shape[2:]) < _SMALLEST or x.shape[0] == 0:
+        return x
+    kind = x.device.type
+    with torch.autocast(kind, enabled=False) if kind != "meta" else nullcontext():
+        result = _denoised(widen(x))
+    # Into the input's own layout, which the layers after this one follow.
+    return x if result is x else torch.empty_like(x).copy_(result)
+
+
+torch.fx.wrap("denoised")
+
+
+class DenoisingConv2d(InputGatedConv2d):
+    """A convolution that measures each image's noise and removes it first.
+
+    Takes every `nn.Conv2d` argument and has the same `state_dict`, so it fits a trained network. It
+    is for the first layer, whose input is an image. One with no noise passes unchanged.
+    """
+
+    gate_settings = ()
+
+    def gate(self, input: Tensor) -> Tensor:
+        return denoised(input)

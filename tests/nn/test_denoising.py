@@ -1,0 +1,98 @@
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from scipy.fft import dct, dctn, idct, idctn
+from scipy.ndimage import median_filter
+from skimage import data
+from torch import nn
+from torch.nn import functional as F
+
+from dendritic import DenoisingConv2d, add_denoising, add_noise
+from dendritic.nn.denoising import denoised, gated_windows, median_3x3
+from dendritic.nn.noise_level import noise_levels, sample_windows
+
+PHOTO = data.astronaut()[None, 40:200, 150:310]
+
+
+def unit(images):
+    return torch.tensor(np.atleast_3d(images[0]))[None].permute(0, 3, 1, 2) / 255
+
+
+def error(x, clean):
+    return float((x - clean).square().mean().sqrt())
+
+
+def test_the_median_is_scipys():
+    x = torch.randn(2, 3, 9, 8)
+    assert np.array_equal(median_3x3(x), median_filter(x, (1, 1, 3, 3), mode="mirror"))
+
+
+def test_the_gate_matches_a_loop_over_windows():
+    x, sigma = torch.randn(1, 3, 8, 9, dtype=torch.float64), np.array([0.4, 0.2, 0.2])
+    planes = np.pad(dct(x[0].numpy(), axis=0, norm="ortho"), ((0, 0), (3, 3), (3, 3)), "reflect")
+    limits, total = (sigma * [3, 6, 6])[:, None, None], np.zeros_like(planes)
+    for row, col in np.ndindex(11, 12):
+        place = np.s_[:, row : row + 4, col : col + 4]
+        parts = dctn(planes[place], axes=(1, 2), norm="ortho")
+        gates = parts**4 / (parts**4 + limits**4)
+        gates[:, 0, 0] = 1
+        total[place] += idctn(parts * gates, axes=(1, 2), norm="ortho") / 16
+    expected = idct(total[:, 3:-3, 3:-3], axis=0, norm="ortho")
+    np.testing.assert_allclose(gated_windows(x, torch.tensor(sigma[None]))[0], expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("border", [0, 80])
+def test_it_finds_the_sigma_that_was_added(border):
+    torch.manual_seed(0)
+    x = F.pad(unit(PHOTO) + 0.06 * torch.randn(1, 3, 160, 160), (border, border), value=0.45)
+    assert noise_levels(sample_windows(x))[0].tolist() == pytest.approx([0.06] * 3, rel=0.15)
+
+
+@pytest.mark.parametrize("name", ["astronaut", "chelsea", "coffee", "camera", "text", "retina"])
+def test_clean_pictures_pass_unchanged(name):
+    x = unit(getattr(data, name)()[None])
+    assert torch.equal(denoised(x), x)
+
+
+@pytest.mark.parametrize("noise, strength", [("gaussian", 0.08), ("salt_pepper", 0.1)])
+@pytest.mark.parametrize("mean, std", [(0, 1), (0.45, 0.23), (0, 1 / 255)])
+def test_noise_falls_under_any_normalisation(noise, strength, mean, std):
+    clean, noisy = unit(PHOTO), unit(add_noise(PHOTO, noise, strength=strength))
+    mended = denoised((noisy - mean) / std) * std + mean
+    centred = [t - t.mean() for t in (mended, noisy, clean)]
+    assert error(centred[0], centred[2]) < 0.55 * error(centred[1], centred[2])
+
+
+def test_each_image_is_treated_alone():
+    noises = [add_noise(PHOTO, name) for name in ("gamma", "salt_pepper")]
+    batch = torch.cat([unit(PHOTO), *map(unit, noises), torch.zeros(1, 3, 160, 160)])
+    alone = torch.stack([denoised(image) for image in batch])
+    torch.testing.assert_close(denoised(batch), alone, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 9, 8), (2, 1, 12, 12), (2, 4, 99, 97), (2, 3, 1, 1)])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_gradients_are_finite_beside_a_blank_image(shape, layout):
+    layer, plain = DenoisingConv2d(shape[1], 5, 3, 2, 1), nn.Conv2d(shape[1], 5, 3, 2, 1)
+    plain.load_state_dict(layer.state_dict())
+    x = torch.randn(shape).contiguous(memory_format=layout)
+    x[0] = 0
+    with torch.autocast("cpu"):
+        y, expected = layer(x.requires_grad_()), plain(x)
+    assert (y.dtype, y.stride()) == (expected.dtype, expected.stride())
+    assert torch.equal(y[0], expected[0])
+    assert torch.autograd.grad(y.sum(), x)[0].isfinite().all()
+
+
+def test_one_exported_or_compiled_graph_serves_clean_and_noisy_images():
+    model = add_denoising(nn.Sequential(nn.Conv2d(3, 4, 3), nn.Conv2d(4, 4, 1))).eval()
+    assert [type(layer) for layer in model] == [DenoisingConv2d, nn.Conv2d]
+    small = PHOTO[:, ::5, ::5].copy()
+    x = torch.cat([unit(add_noise(small, name)) for name in ("gaussian", "salt_pepper")])
+    blank, batch = torch.zeros(3, 3, 32, 32), ({0: torch.export.Dim.DYNAMIC},)
+    torch.onnx.export(model, (blank,), "m.onnx", input_names=["x"], dynamic_shapes=batch)
+    (exported,) = onnxruntime.InferenceSession("m.onnx").run(None, {"x": x.numpy()})
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    for found in (torch.tensor(exported), compiled(x)):
+        torch.testing.assert_close(found, model(x), atol=1e-4, rtol=0)
