@@ -278,13 +278,13 @@ class Config(Section):
             keys = ("eval.confidence", "eval.nms_iou", "eval.max_detections")
             idle |= dict.fromkeys(keys, "it needs a detector")
         else:
-            keys = (
+            of_classifiers = (
                 "eval.positive",
                 "eval.probabilities",
                 "train.class_weights",
                 "train.label_smoothing",
             )
-            idle |= dict.fromkeys(keys, "it needs a classifier")
+            idle |= dict.fromkeys(of_classifiers, "it needs a classifier")
         if self.run:
             idle["runs_dir"] = "scores are saved in the folder that run= names"
             idle["eval.every"] = "the run is already trained"

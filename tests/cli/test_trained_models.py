@@ -181,6 +181,9 @@ def test_imbalance_misleads_neither_way():
     assert warning_signs(sound, names) == []
     blind = classification_scores(np.eye(2)[np.zeros(120, int)], labels)
     assert warning_signs(blind, names) == ["collapsed"]
+    labels, guesses = np.repeat([0, 1, 2], [50, 50, 6]), np.repeat([0, 1], [50, 56])
+    rare = classification_scores(np.eye(3)[guesses], labels)
+    assert warning_signs(rare, [*names, "grave"]) == ["with grave never found"]
 
 
 def test_class_weights_weigh_each_class_alike():
@@ -277,3 +280,24 @@ def test_the_example_goes_from_a_model_to_its_table(monkeypatch):
     monkeypatch.setattr("sys.argv", ["", os.fspath(write_class_folders("set", ids[5:7], 2))])
     table = runpy.run_path(str(ROOT / "examples/pretrained.py"))["table"]
     assert table.shape == (2, 7) and table.notna().all(axis=None)
+
+
+def test_pretrained_yolo_is_downloaded_once_and_takes_plain_pixels(monkeypatch, scans):
+    asked, network = [], yolo.build("yolo11n-cls", 3)
+    network.names = dict(enumerate(["green", "red", "blue"]))
+    network._forward_hooks.clear()
+
+    def download(url, path):
+        asked.append(url)
+        torch.save({"model": network, "train_args": {"imgsz": 32}}, path)
+
+    monkeypatch.setenv("DENDRITIC_CACHE", str(Path("cache").absolute()))
+    monkeypatch.setattr(torch.hub, "download_url_to_file", download)
+    job = ["model=yolo11n_cls", "model.pretrained=true", "data=folder", f"data.root={scans}"]
+    assert train(*job, *AS_IT_IS, *QUIET) == 0
+    (run,), (url,) = runs(), asked
+    first = predictions(run)[0]
+    image = np.array(Image.open(scans / first["image"]).resize((32, 32), 2))
+    chances = network.eval()(torch.tensor(image).permute(2, 0, 1)[None] / 255)[0]
+    assert url.endswith("/yolo11n-cls.pt")
+    assert float(first["p(red)"]) == pytest.approx(chances[0, 1].item(), abs=1e-5)

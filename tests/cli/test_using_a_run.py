@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 from helpers import (
     QUIET,
@@ -163,7 +164,9 @@ def code_blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-def test_the_manuals_python_runs(trained):
+def test_the_manuals_python_runs(trained, monkeypatch):
+    create = timm.create_model  # with no download
+    monkeypatch.setattr(timm, "create_model", lambda name, **_: create(name))
     shutil.copytree(trained, "runs/RUN")
     write_class_folders("photos", count=1)
     blocks = code_blocks("python")
@@ -174,7 +177,6 @@ def test_the_manuals_python_runs(trained):
 
 def test_the_manuals_commands_compose():
     shutil.copytree(ROOT / "examples", "examples")
-    shutil.copytree(ROOT / "benchmarks", "benchmarks")
     lines = "".join(code_blocks("sh")).replace("\\\n", " ").splitlines()
     commands = [
         shlex.split(line, comments=True) for line in lines if re.match(r"python (train|eval)", line)

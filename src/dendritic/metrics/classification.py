@@ -80,10 +80,10 @@ def warning_signs(scores: dict[str, Any], classes: Sequence[str]) -> list[str]:
     balanced_by_luck = guess + 2 * guess * np.sqrt((guess * (1 - guess) / present).sum())
     if scores["accuracy"] < by_luck and scores["balanced_accuracy"] < balanced_by_luck:
         return ["at chance"]
-    lost = list(compress(classes, (actual >= _TELLING_IMAGES) & (hits == 0)))
-    if len(lost) > 1:
-        return [f"with {len(lost)} classes never found"]
-    return [f"with {name} never found" for name in lost]
+    # Where classes are many and even, losing one shows in the accuracy already.
+    is_hidden = (actual < images * guess / 2) | (len(present) == 2)
+    lost = list(compress(classes, is_hidden & (actual >= _TELLING_IMAGES) & (hits == 0)))
+    return [f"with {'rare classes' if lost[1:] else lost[0]} never found"] if lost else []
 
 
 def _auroc(scores: np.ndarray, positive: np.ndarray) -> float:

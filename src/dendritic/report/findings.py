@@ -8,7 +8,7 @@ from dendritic.report import cells
 from dendritic.report.boards import CLEAN, Board, Row
 from dendritic.report.captions import is_demo
 from dendritic.report.comparisons import Comparison
-from dendritic.report.labels import METRIC_TITLES, Labeller, in_words, unusual
+from dendritic.report.labels import METRIC_TITLES, Labeller, in_words
 from dendritic.report.statistics import MOST_SEEDS
 
 
@@ -88,8 +88,9 @@ def _best(boards: Sequence[Board]) -> Iterator[Finding]:
     """Where nothing has a baseline, the scores themselves."""
     for board in boards:
         scored = [row for row in board.rows if row.values(CLEAN, board.metric)]
+        labeller = Labeller(scored)
         for row in scored[:8] if board.split != "train" else ():
-            names = [row.model, row.layer.title, *(in_words(row, key) for key in unusual(row))]
+            names = [row.model, row.layer.title, *labeller.words(row, without=["train.epochs"])]
             places = {"on clean images": CLEAN}
             places |= {f"under {s.title}": s.summary for s in board.suites.values()}
             scores = [

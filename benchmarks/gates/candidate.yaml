@@ -1,3 +1,0 @@
-target: candidates.py:Candidate
-args:
-  gate: divisive

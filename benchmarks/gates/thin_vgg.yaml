@@ -1,1 +1,0 @@
-target: candidates.py:thin_vgg
