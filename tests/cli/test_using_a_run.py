@@ -166,7 +166,9 @@ def code_blocks(language):
 
 def test_the_manuals_python_runs(trained, monkeypatch):
     create = timm.create_model  # with no download
-    monkeypatch.setattr(timm, "create_model", lambda name, **_: create(name))
+    monkeypatch.setattr(
+        timm, "create_model", lambda name, pretrained=0, **more: create(name, **more)
+    )
     shutil.copytree(trained, "runs/RUN")
     write_class_folders("photos", count=1)
     blocks = code_blocks("python")

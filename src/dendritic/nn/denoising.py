@@ -48,7 +48,7 @@ def _without_impulses(x: Tensor) -> Tensor:
 
 def gated_windows(x: Tensor, sigma: Tensor) -> Tensor:
     """Each window's cosine components c, but for its mean, are scaled by c⁴ / (c⁴ + (kσ)⁴)."""
-    channels, height, width = map(int, x.shape[1:])
+    channels, height, width = x.shape[1:]
     side, step = _SMALL_WINDOW if min(height, width) < _LARGE_IMAGE else _LARGE_WINDOW
     margin, axes, basis = side - step, cosines(channels, x), window_cosines(side, x)[1:, None]
     limits = torch.cat([_BRIGHTNESS_SIGMAS * sigma[:, :1], _COLOUR_SIGMAS * sigma[:, 1:]], 1)

@@ -41,8 +41,10 @@ def ramp(values: Tensor, ends: tuple[float, float]) -> Tensor:
 
 def sample_windows(x: Tensor) -> Tensor:
     """(N, C, windows, 16), spread over the image. An odd step drifts across JPEG's blocks."""
-    step = math.isqrt(int(x.shape[2]) * int(x.shape[3]) // _MOST_WINDOWS)
-    step = 2 if step <= 2 else step | 1
+    step = 2
+    while (step + 1) ** 2 * _MOST_WINDOWS <= x.shape[2] * x.shape[3]:  # compile has no isqrt
+        step += 1
+    step = step if step == 2 else step | 1
     return x.unfold(2, _SIDE, step).unfold(3, _SIDE, step).flatten(4).flatten(2, 3)
 
 

@@ -74,6 +74,8 @@ def _compared(c: Comparison, shown: list[Comparison]) -> Finding:
 def _verdict(c: Comparison) -> str:
     scope = f"one of {c.family.size} in {c.family.name}" if c.family else "tested alone"
     basis = f"{counted(c.primary.pairs, 'seed')}, {scope}"
+    if c.verdict == "no verdict" and not (c.row.epochs or c.row.manifest.parent):
+        return "No verdict: that compares several trainings, and these weights are one."
     if c.verdict == "no verdict":
         return f"No verdict: {'a seed diverged' if c.lost_a_seed else 'it needs two seeds'}."
     if c.verdict != "undecided":
