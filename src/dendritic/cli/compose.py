@@ -138,17 +138,17 @@ def expand(request: Request) -> list[JobSpec]:
     refuse_idle_keys(request.typed_keys, [spec.idle for spec in specs])
     _refuse_unknown_keys(specs)
     _refuse_idle_keys_in_files(request.typed_keys, specs)
-    # Weights that are not trained are the same under every seed.
-    once = {
-        spec.config.model_dump_json(): spec for spec in specs[::-1] if not spec.config.train.epochs
-    }
-    specs = [
-        spec
-        for spec in specs
-        if spec.config.train.epochs or any(spec is kept for kept in once.values())
-    ]
+    specs = _with_untouched_weights_once(specs)
     _label(specs)
     return specs
+
+
+def _with_untouched_weights_once(specs: list[JobSpec]) -> list[JobSpec]:
+    """Weights that are not trained are the same under every seed."""
+    kept: dict[object, JobSpec] = {}
+    for number, spec in enumerate(specs):
+        kept.setdefault(number if spec.config.train.epochs else spec.config.model_dump_json(), spec)
+    return list(kept.values())
 
 
 def configure(arguments: Sequence[str]) -> Config:

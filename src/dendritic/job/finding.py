@@ -131,9 +131,8 @@ class Job:
         run = self.run
         if score is None or revisions.outdated_score(run.manifest(), score, self.config.noise):
             return False
-        if self.config.eval.probabilities and not score.details.get(
-            "has_probabilities", "ap50" in score.details
-        ):
+        needs_probabilities = self.config.eval.probabilities and self.config.task != "detection"
+        if needs_probabilities and not score.details.get("has_probabilities"):
             return False
         files = (run.is_intact(run.folder / name, score.files) for name in score.files)
         return self.is_scores_only or all(files)
