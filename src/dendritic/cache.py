@@ -6,8 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 from platformdirs import user_cache_path
 
+from dendritic.errors import DendriticError
 from dendritic.files import atomic, digest, file_digest
 
 Arrays = dict[str, np.ndarray]
@@ -61,3 +63,20 @@ def cached_array(section: str, key: object, make: Callable[[], np.ndarray]) -> n
         arrays = {digest(key): make()}
         write_arrays(path, arrays)
     return arrays[digest(key)]
+
+
+def download(url: str, md5: str, name: str, otherwise: str) -> Path:
+    from torchvision.datasets.utils import download_url
+
+    path = cache_dir("downloads") / url.rsplit("/", 1)[1]
+    with FileLock(f"{path}.lock"):
+        checked = cache_dir("matched") / digest([stamp(path), md5])
+        if checked.exists():
+            return path
+        try:
+            download_url(url, path.parent, path.name, md5)
+        except (OSError, RuntimeError) as error:
+            message = f"could not download {name} from {url} ({error}). {otherwise}"
+            raise DendriticError(message) from error
+        checked.with_name(digest([stamp(path), md5])).touch()
+    return path

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import hydra
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import (
@@ -30,7 +31,9 @@ from helpers import (
 )
 from hydra.core.global_hydra import GlobalHydra
 from PIL import Image
+from reading import report
 from safetensors.torch import save_file
+from scipy.stats import ttest_rel
 from sklearn.metrics import balanced_accuracy_score
 from torch.nn import functional as F
 
@@ -131,6 +134,39 @@ def test_a_runs_weights_get_its_own_scores_and_its_seeds_share_a_row(scans, caps
     assert sorted(before[columns].values.tolist()) == sorted(after[columns].values.tolist())
     assert tables.main(["runs", "-q"]) == 0
     assert "2 seeds" in " ".join(capsys.readouterr().out.split()).partition("against Conv")[2]
+
+
+def test_a_layer_added_after_training_is_compared_with_the_runs_it_came_from(scans, capsys):
+    assert train("-m", *small(scans, "seed=0,1", "train.noise=[],[gaussian]")) == 0
+    pattern = "model.weights=runs/*-conv-*/weights.pt"
+    assert train("-m", *small(scans, "train.epochs=0", pattern, "conv=conv,denoising")) == 0
+    found = report()
+    assert len(found.boards[0].rows) == 4 and not found.gaps
+    for comparison in found.comparisons:
+        for seed, added in comparison.row.records.items():
+            parent = comparison.baseline.records[seed]
+            assert parent.history and same_weights(added.run, parent.run)
+    assert [c.primary.pairs for c in found.comparisons] == [2, 2]
+    assert "Denoising, added after training against Conv" in found.findings[0].subject
+    assert train(*small(scans, "train.epochs=0", "model.weights=nowhere/*.pt")) == 2
+    assert "no file matches" in capsys.readouterr().err
+
+
+def test_given_weights_are_compared_image_by_image():
+    job = ["model=small_cnn", "data=digits", "data.limit=200", *QUIET]
+    assert train(*job, "train.epochs=3", "train.batch_size=16", "noise=clean", "runs_dir=a") == 0
+    shutil.copy(runs("a")[0].weights, "mine.pt")
+    assert train("-m", *job, "train.epochs=0", "model.weights=mine.pt", "conv=conv,denoising") == 0
+
+    def shares(run):
+        files = [f for f in run.predictions.glob("*.csv") if "clean" not in f.name]
+        return np.mean([t.prediction == t.label for t in map(pd.read_csv, files)], 0)
+
+    plain, stem = map(shares, runs())
+    (comparison,) = report().comparisons
+    expected = ttest_rel(stem, plain).confidence_interval()
+    assert comparison.primary.interval == pytest.approx(tuple(expected))
+    assert "200 images, for these weights only" in report().findings[0].text
 
 
 def test_other_classes_get_a_new_head_and_nothing_else_may_differ(net, capsys):

@@ -26,6 +26,7 @@ from dendritic.data.treatments import Treatment
 from dendritic.job.finding import Job
 from dendritic.models.build import build_model
 from dendritic.noise import parameter_ranges
+from dendritic.scoring import batch_norms
 
 SCENES = ["model=yolov8n", "data=digit_scenes", *QUIET]
 
@@ -102,6 +103,18 @@ def test_non_finite_outputs_are_counted_before_nms():
     model.model[-1].cv3[0][-1].bias.data[0] = -torch.inf
     test = data.splits["test"]
     assert task.score(task.predict(model.eval(), task.prepare(test)[0]), test).nonfinite.sum() == 4
+
+
+def test_a_detector_that_ignores_its_input_is_marked():
+    model, task, data = assembled(*SCENES, "data.limit=8")
+    test = data.splits["test"]
+    images = task.prepare(test)[0]
+    for norm in batch_norms(model):
+        norm.momentum = 1.0
+    model.train()(next(task.inputs(images))[1])
+    assert "collapsed" not in task.score(task.predict(model.eval(), images), test).flags
+    model.model[0].conv.weight.data.zero_()
+    assert "collapsed" in task.score(task.predict(model, images), test).flags
 
 
 def test_workers_and_a_resume_change_nothing(monkeypatch):

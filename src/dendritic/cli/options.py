@@ -13,6 +13,7 @@ from omegaconf import OmegaConf
 from dendritic.conf_files import CONF, Settings, own_section, read_yaml
 from dendritic.models import names
 
+_PATH_KEYS = ("data.root", "noise.root", "model.weights")
 GROUPS = ("model", "conv", "data", "noise", "experiment")
 # Hydra reads slashes and dots in an option as groups, so a path travels in hexadecimal.
 FILE = "file-"
@@ -96,7 +97,7 @@ def _anchor_paths(preset: Settings, folder: Path) -> None:
     """Those in its rows, its sweep and its defaults are relative to it too."""
 
     def anchored(key: str, value: Any) -> Any:
-        if not isinstance(value, str) or key not in (*GROUPS, "data.root", "model.weights"):
+        if not isinstance(value, str) or key not in (*GROUPS, *_PATH_KEYS):
             return value
         texts = [text.strip() for text in value.split(",")]
         if not all(is_file_option(t) if key in GROUPS else (folder / t).exists() for t in texts):

@@ -1,5 +1,6 @@
 """From what a user types to Hydra's override grammar, in which paths would need quoting twice."""
 
+import glob
 import os
 import re
 from collections.abc import Iterable
@@ -14,6 +15,7 @@ from dendritic.errors import DendriticError
 TEXT_KEYS = {"data.root", "runs_dir", "run", "model.weights", "model.target", "conv.target"}
 TEXT_KEYS |= {f"data.{role}_column" for role in ("id", "label", "group", "split")}
 TEXT_KEYS |= {"data.name", "model.name", "conv.name", "conv.kind", "noise.kind", "wandb.name"}
+TEXT_KEYS |= {"noise.root"}
 _FUNCTION = re.compile(r"(choice|glob|range|sort|shuffle|tag)\(.*\)")
 # `${x}` may be part of a folder's name. A resolver or a config key makes it an interpolation.
 _LITERAL_BRACE = re.compile(r"(\\*)\$\{(?![\w.]+[:.]|seed\}|runs_dir\})")
@@ -70,9 +72,20 @@ def _texts(value: str, key: str) -> str:
         return _texts(inside, key) if function[1] == "choice" and "'" not in inside else value
     else:
         texts = [text.strip() for text in _COMMA_OUTSIDE_BRACES.split(value)]
+    if key == "model.weights":
+        texts = [path for text in texts for path in _matching(text)]
     if key in GROUPS:
         return ",".join(_option(key, text) for text in texts)
     return ",".join(quoted(os.path.expanduser(text)) for text in texts)  # noqa: PTH111
+
+
+def _matching(text: str) -> list[str]:
+    pattern = os.path.expanduser(text)  # noqa: PTH111
+    if "*" not in pattern or os.path.lexists(pattern):
+        return [text]
+    if not (found := glob.glob(glob.escape(pattern).replace("[*]", "*"))):  # noqa: PTH207
+        raise DendriticError(f"no file matches model.weights={text}")
+    return sorted(found)
 
 
 def _option(group: str, text: str) -> str:

@@ -211,7 +211,7 @@ def summary(outcome: Outcome) -> str:
         return outcome.error
     scores = outcome.job.scores()
     clean = [score for score in scores if score.condition.is_clean]
-    noisy = [score.main_metric for score in scores if not score.condition.is_clean]
+    noisy = [s.main_metric for s in scores if s.suite and s.condition.noise in s.suite.summary]
     words = [f"clean {score.main_metric:.4f}" for score in clean]
     words += [f"noisy {sum(noisy) / len(noisy):.4f}"] if noisy else []
     words += [flag for score in clean for flag in score.flags]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from dendritic import cache
 from dendritic.cache import cache_dir, stamp
 from dendritic.data.listing import split_named, walk
 from dendritic.errors import DendriticError
@@ -115,15 +116,5 @@ def _extract(archive: Path, folder: Path) -> None:
 
 
 def download(url: str, md5: str, name: str) -> Path:
-    from torchvision.datasets.utils import download_url
-
-    path = cache_dir("downloads") / url.rsplit("/", 1)[1]
-    with FileLock(f"{path}.lock"):
-        try:
-            download_url(url, path.parent, path.name, md5)
-        except (OSError, RuntimeError) as error:
-            raise DendriticError(
-                f"could not download {name} from {url} ({error}). Give a copy with "
-                "data.root=PATH, or try experiment=demo, which needs no network"
-            ) from error
-    return path
+    advice = "Give a copy with data.root=PATH, or try experiment=demo, which needs no network"
+    return cache.download(url, md5, name, advice)

@@ -16,8 +16,8 @@ from dendritic.data.dataset import Dataset, Split
 from dendritic.data.listing import walk
 from dendritic.errors import DendriticError
 from dendritic.files import file_digest
+from dendritic.suites.cifar10_c import CLASSES
 
-CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 _SIZES = {"train": 50_000, "test": 10_000}
 _ARRAY_PARTS = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
 _LAYOUTS = [

@@ -49,9 +49,10 @@ class PreparedImages:
         return self._read(index, index + 1)[0]
 
     def make(self, decoded: np.ndarray, index: int) -> np.ndarray:
-        if self.treatment.suite.after_resize:
-            return self.treatment(resize(decoded, self.shapes[index]), index)
-        return resize(self.treatment(decoded, index), self.stored_shapes[index])
+        treatment, image_id = self.treatment, self.split.ids[index]
+        if treatment.suite.after_resize:
+            decoded = resize(decoded, self.shapes[index])
+        return resize(treatment(decoded, index, image_id), self.stored_shapes[index])
 
     def record(self, decoded: np.ndarray, index: int) -> bytes:
         pixels = self.make(decoded, index).tobytes()
@@ -117,7 +118,8 @@ def prepare(
     prepared = [PreparedImages(split, shapes, treatment) for treatment in treatments]
     alike = defaultdict(list)
     for images in prepared:
-        if not images.is_source:
+        is_on_disk = images.treatment.suite.is_stored and not images.treatment.denoiser
+        if not (images.is_source or is_on_disk):
             alike[images.stored_shapes.tobytes()].append(images)
     for cached in alike.values():
         _cache(split, cached)

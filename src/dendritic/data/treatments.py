@@ -25,8 +25,10 @@ class Treatment(NamedTuple):
     def key(self) -> str:
         return digest([*self[:-1], self.suite.identity(), self.suite.revision])
 
-    def __call__(self, image: np.ndarray, index: int) -> np.ndarray:
-        if self.noise != "clean":
+    def __call__(self, image: np.ndarray, index: int, image_id: str = "") -> np.ndarray:
+        if self.suite.is_stored:
+            image = self.suite.look_up(image_id, self.noise, self.ranges)
+        elif self.noise != "clean":
             rng = image_generator(self.noise, self.seed, index)
             noisy = np.asarray(self.suite.corrupt(image.copy(), self.noise, self.ranges, rng))
             if (noisy.dtype, noisy.shape) != (image.dtype, image.shape):

@@ -35,6 +35,7 @@ def new_manifest(job: Job, swapped: list[str]) -> Manifest:
     config, dataset, parent = job.config, job.dataset, job.origin.parent
     contents = {name: split.digest(dataset.classes) for name, split in dataset.splits.items()}
     contents[job.scored.name] = job.conditions[0].content  # without any images left out
+    only_scores_it = parent and parent.status == "trained" and not config.train.epochs
     return Manifest(
         hash=run_hash(job.recipe),
         task=config.task,
@@ -49,7 +50,7 @@ def new_manifest(job: Job, swapped: list[str]) -> Manifest:
         normalisation=normalisation(config),
         swapped_layers=swapped,
         stretches=[],
-        parent=parent.manifest().recipe if parent and not config.train.epochs else None,
+        parent=parent.manifest().recipe if parent and only_scores_it else None,
         shares_sample=config.data.share_sample,
         wandb_id=uuid4().hex[:12],
     )

@@ -8,7 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import fmean
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from dendritic.arms import LayerFacts
 from dendritic.config import MAIN_METRIC
@@ -36,6 +39,11 @@ class SuiteColumns(NamedTuple):
     @property
     def titles(self) -> dict[str, str]:
         return {self.prefix + name: title for name, title in self.facts.titles.items()}
+
+    def joined(self, other: "SuiteColumns") -> "SuiteColumns":
+        """Runs may have chosen different corruptions beyond the summary's."""
+        titles = other.facts.titles | self.facts.titles
+        return self._replace(facts=self.facts.model_copy(update={"titles": titles}))
 
     @property
     def summary(self) -> Columns:
@@ -82,7 +90,8 @@ class Row:
 
     @cached_property
     def protocol(self) -> str:
-        return digest([self.manifest.recipe["train"], self.manifest.recipe["data"]])
+        recipe = next(iter(self.records.values())).recipe
+        return digest([recipe["train"], recipe["data"]])
 
     @cached_property
     def pairing(self) -> str:
@@ -120,6 +129,19 @@ class Row:
             if columns and len(values) == len(columns):
                 means[seed] = sum(values) / len(values)
         return means
+
+    def by_image(self, columns: Columns, seed: int) -> np.ndarray | None:
+        """For each image, the share of `columns` under which it was classified correctly."""
+        scores = [self.scores[column][seed] for column in columns]
+        if not all("correct" in score.details for score in scores):
+            return None
+        return np.mean([_correct(score) for score in scores], 0)
+
+
+def _correct(score: Score) -> np.ndarray:
+    """A score holds a bit for each image. A mean over severities holds several such rows."""
+    rows = [np.frombuffer(bytes.fromhex(row), np.uint8) for row in score.details["correct"].split()]
+    return np.unpackbits(rows, axis=1, count=score.images).mean(0)
 
 
 @dataclass(eq=False)
@@ -169,8 +191,8 @@ class Board:
 def make_boards(records: list[Record], metric: str | None = None) -> list[Board]:
     """`metric` replaces the task's main one on the boards that have it."""
     arms: dict[str, dict[int, Record]] = defaultdict(dict)
-    for record in records:
-        arms[record.arm][record.seed] = record
+    for record in sorted(records, key=lambda record: not record.is_trained_here):
+        arms[record.arm].setdefault(record.seed, record)
     boards: dict[tuple[str, str], Board] = {}
     rows: dict[tuple[Board, str, str], Row] = {}
 
@@ -192,12 +214,14 @@ def make_boards(records: list[Record], metric: str | None = None) -> list[Board]
             board = board_of(record, score.data, condition.split, condition.content, score.images)
             board.metric = metric if metric in score.metrics else board.metric  # type: ignore[assignment]
             if suite := SuiteColumns.of(score):
-                board.suites[suite.prefix] = suite
+                board.suites[suite.prefix] = suite.joined(board.suites.get(suite.prefix, suite))
             row = row_of(board, record, condition.departures)
             if score.standard_strength:
                 row.scores[column_of(score)][record.seed] = score
             else:
                 row.other_strengths.append((record.seed, score))
+    for row in rows.values():
+        _average_levels(row)
     for (board, arm, _), row in rows.items():  # another draw of the noise has the same clean score
         undrawn = {key: value for key, value in row.treatment.items() if key != "noise.seed"}
         row.scores["clean"] = rows.get((board, arm, str(undrawn)), row).scores["clean"]
@@ -210,6 +234,25 @@ def make_boards(records: list[Record], metric: str | None = None) -> list[Board]
         images = data.images.get(split, sum(data.images.values()))
         row_of(board_of(record, data, split, content, images), record, {})
     return _named(list(boards.values()))
+
+
+def _average_levels(row: Row) -> None:
+    """A graded corruption gets its column once every severity is scored."""
+    by_level: dict[tuple[str, int], list[Score]] = defaultdict(list)
+    for seed, score in row.other_strengths:
+        by_level[column_of(score), seed].append(score)
+    for (column, seed), scores in by_level.items():
+        first = scores[0]
+        if first.suite and {s.condition.ranges for s in scores} == set(first.suite.levels):
+            shared = [name for name in first.metrics if all(name in s.metrics for s in scores)]
+            correct = " ".join(score.details.get("correct", "") for score in scores).strip()
+            mean = {
+                "metrics": {name: fmean(s.metrics[name] for s in scores) for name in shared},
+                "nonfinite": sum(score.nonfinite for score in scores),
+                "flags": [flag for flag in first.flags if all(flag in s.flags for s in scores)],
+                "details": {"correct": correct} if correct else {},
+            }
+            row.scores[column][seed] = first.model_copy(update=mean)
 
 
 def _named(boards: list[Board]) -> list[Board]:

@@ -25,7 +25,7 @@ def _by_class(score: Score, classes: list[str]) -> dict[str, float]:
 def class_table(board: Board) -> Iterator[Table]:
     rows = [row for row in board.rows if len(row.manifest.classes) <= _MOST_CLASSES]
     columns = {"clean": "Clean"}
-    for suite in board.suites.values():
+    for suite in (suite for suite in board.suites.values() if not suite.facts.levels):
         columns |= {c: title for c, title in suite.titles.items() if any(r.has([c]) for r in rows)}
     metric, title = ("map50", "AP@0.5") if board.task == "detection" else ("recall", "recall (%)")
     names, body = Labeller(rows), []

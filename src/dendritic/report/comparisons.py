@@ -39,6 +39,10 @@ class Comparison:
         seeds = [seed for seed in ours if seed in theirs]
         if not seeds:
             return None
+        if len(seeds) == 1 and metric == "accuracy" and not self.row.epochs:
+            mine, other = (row.by_image(columns, seeds[0]) for row in (self.row, self.baseline))
+            if mine is not None and other is not None:
+                return Difference((mine - other).tolist(), theirs[seeds[0]], unit="image")
         return Difference(
             [ours[seed] - theirs[seed] for seed in seeds],
             float(np.mean([theirs[seed] for seed in seeds])),
@@ -63,7 +67,7 @@ class Comparison:
 
     @property
     def seeds_to_decide(self) -> int | None:
-        undecided = self.verdict == "undecided"
+        undecided = self.verdict == "undecided" and self.primary.unit == "seed"
         return self.primary.seeds_to_decide(self.family_size) if undecided else None
 
 

@@ -73,7 +73,9 @@ def _compared(c: Comparison, shown: list[Comparison]) -> Finding:
 
 def _verdict(c: Comparison) -> str:
     scope = f"one of {c.family.size} in {c.family.name}" if c.family else "tested alone"
-    basis = f"{counted(c.primary.pairs, 'seed')}, {scope}"
+    over_images = c.primary.unit == "image"
+    basis = f"{counted(c.primary.pairs, c.primary.unit)}, "
+    basis += f"for these weights only, {scope}" if over_images else scope
     if c.verdict == "no verdict" and not (c.row.epochs or c.row.manifest.parent):
         return "No verdict: that compares several trainings, and these weights are one."
     if c.verdict == "no verdict":
@@ -83,7 +85,8 @@ def _verdict(c: Comparison) -> str:
     seeds = f"about {c.seeds_to_decide}" if c.seeds_to_decide else f"over {MOST_SEEDS}"
     most = c.primary.interval[1]
     bound = f"at most {_points(most)}" if most > 0 else "no gain"
-    return f"Undecided ({basis}): {bound}, and {seeds} seeds would decide it."
+    remedy = "more images" if over_images else f"{seeds} seeds"
+    return f"Undecided ({basis}): {bound}, and {remedy} would decide it."
 
 
 def _best(boards: Sequence[Board]) -> Iterator[Finding]:

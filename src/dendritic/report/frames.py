@@ -13,7 +13,7 @@ from dendritic.report.sweep_tables import strength_text
 
 _COMPARISON_COLUMNS = ["model", "conv", "data", "condition", "pairs", "difference", "low", "high"]
 _COMPARISON_COLUMNS += ["p", "verdict", "against", "settings", "epochs", "split", "suite", "metric"]
-_COMPARISON_COLUMNS += ["family", "family_size", "seeds_to_decide"]
+_COMPARISON_COLUMNS += ["family", "family_size", "seeds_to_decide", "paired_by"]
 
 
 def scores_frame(records: Sequence[Record]) -> pd.DataFrame:
@@ -65,6 +65,7 @@ def _comparison_rows(c: Comparison, names: Labeller) -> Iterator[dict[str, Any]]
         "split": c.board.split,
         "suite": c.suite.title if c.suite else None,
         "metric": c.board.metric,
+        "paired_by": c.primary.unit,
     }
     judged = {
         "verdict": c.verdict,

@@ -28,6 +28,7 @@ _NAMED = {"model.source", "model.arch", "model.head", "model.pretrained", "conv.
 _NAMED |= {"model.class", "conv.class"}
 # Shown whenever they have another value, even if every row agrees.
 _USUAL = {"model.branches": 6, "model.features": 128, "model.initial_weights": None}
+_USUAL |= {"conv.after_training": None}
 _WORDS = {
     "train.lr": "learning rate {}",
     "train.precision": "{}",
@@ -35,6 +36,7 @@ _WORDS = {
     "data.image_size": "{} px",
     "model.branches": "M = {}",
     "model.initial_weights": "from other weights",
+    "conv.after_training": "added after training",
     "conv.layers": "in {} layers",
     "eval.positive": "positive class {}",
     "eval.adapt_bn": "batch norm adapted",

@@ -9,7 +9,7 @@ from typing import Any
 
 from dendritic.errors import DendriticError, choices_hint
 from dendritic.runs.folder import Run
-from dendritic.runs.format import Epoch, Manifest, Score
+from dendritic.runs.format import Epoch, Manifest, Recipe, Score
 from dendritic.runs.identity import run_hash
 from dendritic.section import flatten
 
@@ -32,13 +32,29 @@ class Record:
         steps = len(self.history) * images / self.manifest.recipe["train"].get("batch_size", 1)
         return sum(entry.skipped_steps for entry in self.history) / max(1, steps)
 
+    @property
+    def is_trained_here(self) -> bool:
+        return bool(self.manifest.recipe["train"]["epochs"])
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """For a run that only scores another's weights, the training behind them."""
+        own, parent = self.manifest.recipe, self.manifest.parent
+        if parent is None:
+            return own
+        network = own["model"] | {"initial_weights": parent["model"]["initial_weights"]}
+        if (network, own["data"]) == (parent["model"], parent["data"]):
+            if own["conv"] == parent["conv"]:
+                return parent
+            if parent["conv"]["kind"] == "conv":  # which is then its baseline
+                return parent | {"conv": own["conv"] | {"after_training": True}}
+        training = run_hash(parent | {"seed": None})  # so that its seeds share a row
+        return own | {"model": own["model"] | {"initial_weights": training}}
+
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The recipe under its config keys, without the seed."""
-        settings = flatten({k: v for k, v in self.manifest.recipe.items() if k != "seed"})
-        if parent := self.manifest.parent:  # the seeds of one training then share a row
-            settings["model.initial_weights"] = run_hash(parent | {"seed": None})
-        return settings
+        return flatten({key: value for key, value in self.recipe.items() if key != "seed"})
 
     @cached_property
     def arm(self) -> str:

@@ -42,20 +42,21 @@ def validation_score(record: Record) -> float | None:
 
 def choices(records: Sequence[Record]) -> Iterator[Choice]:
     """One for each model and layer that was trained in several ways."""
-    rivals: dict[tuple[str, ...], dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    rivals: dict[tuple[str, ...], dict[str, dict[int, Record]]] = defaultdict(dict)
     for record in records:
         if validation_score(record) is not None:
             names, content = record.manifest.names, record.manifest.contents.get("val", "")
-            rivals[names["model"], names["conv"], names["data"], content][record.arm].append(record)
+            arms = rivals[names["model"], names["conv"], names["data"], content]
+            arms.setdefault(record.arm, {})[record.seed] = record
     for (model, conv, data, _), arms in rivals.items():
-        seeds = set.intersection(*({record.seed for record in arm} for arm in arms.values()))
+        seeds = set.intersection(*map(set, arms.values()))
         if len(arms) < 2 or not seeds:
             continue
-        firsts = [arm[0] for arm in arms.values()]
+        firsts = [arm[min(seeds)] for arm in arms.values()]
         keys, scores = differing_keys([first.settings for first in firsts]), {}
         for first, arm in zip(firsts, arms.values(), strict=True):
             label = " ".join(f"{key}={typed(first.settings.get(key))}" for key in keys)
-            scores[label] = [validation_score(r) or 0.0 for r in arm if r.seed in seeds]
+            scores[label] = [validation_score(arm[seed]) or 0.0 for seed in sorted(seeds)]
         ranked = dict(sorted(scores.items(), key=lambda pair: -float(np.mean(pair[1]))))
         yield Choice(f"{model} with {conv} on {data}", MAIN_METRIC[firsts[0].manifest.task], ranked)
 

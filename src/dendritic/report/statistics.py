@@ -1,4 +1,4 @@
-"""Is the gain real? Differences paired by seed."""
+"""Is the gain real? Paired differences."""
 
 import math
 from dataclasses import dataclass
@@ -15,26 +15,33 @@ NEAR_ZERO = 0.03
 
 @dataclass
 class Difference:
-    """A paired t-test. Seeds are the unit: the number of test images adds no confidence."""
+    """A paired t-test. Over trainings, the number of test images adds no confidence."""
 
-    by_seed: list[float]
+    values: list[float]  # one for each unit
     baseline_mean: float = math.nan
     resolution: float = 0.0  # the smallest step that the metric can take
+    unit: str = "seed"  # or "image", where the weights are given and not trained
+
+    @property
+    def by_seed(self) -> list[float]:
+        return self.values if self.unit == "seed" else [self.mean]
 
     @property
     def pairs(self) -> int:
-        return len(self.by_seed)
+        return len(self.values)
 
     @property
     def mean(self) -> float:
-        return float(np.mean(self.by_seed))
+        return float(np.mean(self.values))
 
     @property
     def _spread(self) -> float:
         if self.pairs < 2:
             return math.nan
         # Counts of images can agree exactly by luck, which must not read as certainty.
-        return max(float(np.std(self.by_seed, ddof=1)), self.resolution / math.sqrt(6), 1e-12)
+        by_rounding, by_one_image = self.resolution / math.sqrt(6), 1 / math.sqrt(self.pairs)
+        least = by_rounding if self.unit == "seed" else by_one_image
+        return max(float(np.std(self.values, ddof=1)), least, 1e-12)
 
     @property
     def half_width(self) -> float:

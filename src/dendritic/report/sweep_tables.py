@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from dendritic.errors import counted
 from dendritic.report import cells
 from dendritic.report.boards import CLEAN, Board, Row, SuiteColumns, column_of
 from dendritic.report.captions import caption, describe_noise, describe_seeds
@@ -21,6 +22,10 @@ METHOD = (
     "family of comparisons shares a 5% chance of a false verdict (Bonferroni). Any other "
     "comparison stands alone, with that chance to itself. There is no verdict with one seed, or "
     "when a seed diverged."
+)
+_OVER_IMAGES = (
+    "Weights that were given, not trained, are paired by image. Their verdict holds for those "
+    "weights only."
 )
 _FOLDED_PAST = 12
 
@@ -97,24 +102,26 @@ def _differences(board: Board, comparisons: list[Comparison], studies: Sequence[
     names, body = Labeller(board.rows), []
     for c in comparisons:
         notes = cells.paired_cautions(c.row, c.baseline, c.columns, board.seeds(c.row))
+        over_images = c.primary.unit == "image"
         seeds = c.seeds_to_decide or f"over {MOST_SEEDS}"
         body.append(
             [
                 *names.cells(c.row),
                 c.against,
                 c.suite.title if c.suite else "clean images",
-                str(c.primary.pairs),
+                counted(c.primary.pairs, "image") if over_images else str(c.primary.pairs),
                 *_with_interval(c.primary, board.metric),
                 _with_interval(c.difference(CLEAN), board.metric)[0],
                 Cell(c.verdict, notes),
                 f"{c.family.name}, of {c.family.size}" if c.family else "stands alone",
-                str(seeds) if c.verdict == "undecided" else "",
+                str(seeds) if c.verdict == "undecided" and not over_images else "",
             ]
         )
     header = [*names.header, "Against", "Under", "Pairs", "Difference", "95% interval", "Clean"]
     header += ["Verdict", "Family", "Seeds to decide"]
     title = f"Comparisons on {board.name}: {METRIC_TITLES[board.metric]}"
     notes = [*caption(board, [c.row for c in comparisons], studies), METHOD]
+    notes += [_OVER_IMAGES] if any(c.primary.unit == "image" for c in comparisons) else []
     return Table(f"differences {board.name}", title, notes, header, body, len(names.header) + 1)
 
 

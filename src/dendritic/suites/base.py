@@ -1,10 +1,10 @@
 """A *suite* is a set of named corruptions, with one summary score over them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from dendritic import own_code
 from dendritic.errors import choices_hint
@@ -12,6 +12,7 @@ from dendritic.noise import Range
 from dendritic.section import UNHASHED, Earlier, Section, Seed, hashed, require
 
 Ranges = tuple[Range, ...]  # for each parameter, what an image draws from
+SEVERITIES = (1, 2, 3, 4, 5)
 
 
 def _as_list(names: object) -> object:
@@ -27,6 +28,7 @@ class SuiteFacts(BaseModel):
     summary: list[str]
     units: dict[str, str]
     settings: dict[str, Any]  # the `noise.` keys that choose it
+    levels: list[Ranges] = []  # if a corruption's score is the mean over these strengths
 
 
 class Suite(Section):
@@ -36,6 +38,7 @@ class Suite(Section):
     titles: ClassVar[dict[str, str]]  # of its corruptions, by name
     units: ClassVar[dict[str, str]] = {}  # of their strengths
     revision: ClassVar[int] = 1  # raise it when `corrupt` gives other pixels
+    is_stored: ClassVar[bool] = False  # its images are looked up, not made
 
     kind: Annotated[str, Earlier("paper")]
     clean: Annotated[bool, UNHASHED] = True
@@ -48,6 +51,13 @@ class Suite(Section):
     ) -> np.ndarray:
         """A uint8 image (H, W, 3) under one corruption. All chance must come from `rng`."""
         raise NotImplementedError
+
+    def look_up(self, image_id: str, name: str, ranges: Ranges) -> np.ndarray:
+        """In place of `corrupt`, for a suite that `is_stored`."""
+        raise NotImplementedError
+
+    def check(self, ids: Sequence[str], labels: Sequence[str]) -> None:
+        """Raises if a suite that `is_stored` does not hold these images, with these classes."""
 
     def standard_ranges(self, name: str) -> Ranges:
         return ()
@@ -72,7 +82,7 @@ class Suite(Section):
         return SuiteFacts(
             title=self.title,
             revision=self.revision,
-            titles=self.titles,
+            titles={n: t for n, t in self.titles.items() if n in {*self.chosen, *self.summary()}},
             summary=self.summary(),
             units=self.units,
             settings=hashed(self),
@@ -94,3 +104,21 @@ class Suite(Section):
             )
         require(self.clean or self.chosen, "noise.names is empty, so nothing would be scored")
         return self
+
+
+class GradedSuite(Suite):
+    """Every image is scored at each severity, and a corruption's score is their mean."""
+
+    severity: Annotated[Annotated[int, Field(ge=1, le=5)] | None, Earlier(None)] = None
+
+    @property
+    def levels(self) -> list[Ranges]:
+        severities = [self.severity] if self.severity else SEVERITIES
+        return [((float(severity), float(severity)),) for severity in severities]
+
+    def variants(self) -> Iterator[tuple[str, Ranges]]:
+        return ((name, level) for name in self.chosen for level in self.levels)
+
+    def facts(self) -> SuiteFacts:
+        units = dict.fromkeys(self.titles, "severity")
+        return super().facts().model_copy(update={"levels": self.levels, "units": units})

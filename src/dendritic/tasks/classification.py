@@ -117,13 +117,16 @@ class Classification(Task):
         averaging = f"of the class {positive}" if positive else "averaged over classes"
         kept = ("confusion", "actual", "claimed", "hits", "ties")
         names = (*CLASSIFIER_METRICS, "balanced_accuracy")
+        details = {key: scores[key] for key in kept if key in scores}
+        answers = metrics.predicted_classes(predictions)
+        if not self.config.train.epochs:  # with no seeds to compare, a report compares images
+            details["correct"] = np.packbits(answers == split.labels).tobytes().hex()
         return Result(
             {name: scores[name] for name in names if scores[name] is not None},
             f"top-1 accuracy; precision, recall, F1 and AUROC {averaging}",
-            metrics.predicted_classes(predictions) < 0,
+            answers < 0,
             metrics.warning_signs(scores, classes),
-            {key: scores[key] for key in kept if key in scores}
-            | {"has_probabilities": self.config.eval.probabilities},
+            details | {"has_probabilities": self.config.eval.probabilities},
         )
 
     def rows(self, predictions: np.ndarray, split: Split) -> list[list[Any]]:

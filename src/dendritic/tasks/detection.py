@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ from dendritic.tasks.base import Batch, Feed, Result, Task
 Detections = list[np.ndarray | None]
 _STRIDE, _GREY = 32, 114
 _CANDIDATES = (5, 20, 100)  # times the cap; at 300, the last is ultralytics' own limit
-_CHANCE_MAP = 0.005
+_CHANCE_MAP, _TELLING_IMAGES = 0.005, 5
 
 
 class Detection(Task):
@@ -120,6 +121,8 @@ class Detection(Task):
             raise DendriticError(f"cannot score this split: {error}") from error
         settings = self.config.eval
         flags = ["at chance"] if scores["map50"] < _CHANCE_MAP else []
+        if _ignores_its_input(predictions, self.canvases(self.shapes(split.sizes))):
+            flags.append("collapsed")
         if most_boxes(split) > self.cap:
             flags.append("capped by eval.max_detections")
         by_class = {
@@ -152,6 +155,14 @@ class Detection(Task):
         coco.write_detections(found, _as_dicts(predictions))
         coco.write_truth(truth, split, self.classes)
         return [found, truth]
+
+
+def _ignores_its_input(predictions: Detections, canvases: np.ndarray) -> bool:
+    """Whether the images on the commonest canvas all get one best score, short of certainty."""
+    shapes, counts = np.unique(canvases, axis=0, return_counts=True)
+    alike = compress(predictions, (canvases == shapes[counts.argmax()]).all(1))
+    best = [rows[:, 4].max(initial=0) for rows in alike if rows is not None]
+    return len(best) >= _TELLING_IMAGES and np.ptp(best) <= 1e-3 * max(best) and max(best) < 0.99
 
 
 def _as_dicts(predictions: Detections) -> list[dict[str, np.ndarray]]:

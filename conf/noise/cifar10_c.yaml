@@ -1,0 +1,2 @@
+kind: cifar10_c
+names: null # the standard fifteen

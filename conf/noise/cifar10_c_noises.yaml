@@ -1,0 +1,2 @@
+kind: cifar10_c_noises
+names: null
