@@ -3,13 +3,15 @@
 data:
   val_fraction: 0.1
 train:
-  epochs: 20
-  batch_size: 250
+  epochs: 18
+  batch_size: 125
   optimizer: muon
-  lr: 0.02
+  lr: 0.014
   momentum: 0.7
   weight_decay: 0.15
   schedule: linear
   label_smoothing: 0.2
   augment:
     shift: 0.0625
+eval:
+  every: 6

@@ -5,7 +5,7 @@ It has no whitening stem, which would amplify pixel noise and so flatter any den
 
 from torch import Tensor, nn
 
-_WIDTHS = (32, 64, 128)
+_WIDTHS = (32, 96, 192)
 # The largest activation of a map is several times a typical one.
 _FEATURE_SCALE = 1 / 4
 
