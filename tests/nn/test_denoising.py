@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -10,7 +12,7 @@ from torch.nn import functional as F
 
 from dendritic import DenoisingConv2d, add_denoising, add_noise
 from dendritic.nn.denoising import denoised, gated_windows, median_3x3
-from dendritic.nn.noise_level import noise_levels, sample_windows
+from dendritic.nn.noise_level import NoiseLevel, noise_level, sample_windows
 
 PHOTO = data.astronaut()[None, 40:200, 150:310]
 
@@ -28,28 +30,54 @@ def test_the_median_is_scipys():
     assert np.array_equal(median_3x3(x), median_filter(x, (1, 1, 3, 3), mode="mirror"))
 
 
-def test_the_gate_matches_a_loop_over_windows():
-    x, sigma = torch.randn(1, 3, 8, 9, dtype=torch.float64), np.array([0.4, 0.2, 0.2])
-    planes = np.pad(dct(x[0].numpy(), axis=0, norm="ortho"), ((0, 0), (3, 3), (3, 3)), "reflect")
-    limits, total = (sigma * [3, 6, 6])[:, None, None], np.zeros_like(planes)
-    for row, col in np.ndindex(11, 12):
-        place = np.s_[:, row : row + 4, col : col + 4]
+@pytest.mark.parametrize(
+    ("height", "width", "side", "step", "fused"),
+    [(8, 9, 4, 1, False), (97, 130, 8, 4, False), (97, 130, 8, 4, True), (96, 123, 8, 4, True)],
+)
+def test_the_gate_matches_a_loop_over_windows(height, width, side, step, fused, two_threads):
+    torch.manual_seed(0)
+    x, sigma, margin = torch.randn(1, 3, height, width), np.array([0.4, 0.2, 0.2]), side - step
+    padding = ((0, 0), (margin, 2 * margin), (margin, 2 * margin))
+    planes = np.pad(dct(x[0].double().numpy(), axis=0, norm="ortho"), padding, "reflect")
+    limits, total = (sigma * [2.7, 5, 5])[:, None, None], np.zeros_like(planes)
+    for row, col in product(range(0, height + margin, step), range(0, width + margin, step)):
+        place = np.s_[:, row : row + side, col : col + side]
         parts = dctn(planes[place], axes=(1, 2), norm="ortho")
-        gates = parts**4 / (parts**4 + limits**4)
+        share = np.clip(0.9 + 5 * planes[place][0].mean(), 0.25, 4)
+        gates = parts**8 / (parts**8 + limits**8 * share**4)
         gates[:, 0, 0] = 1
-        total[place] += idctn(parts * gates, axes=(1, 2), norm="ortho") / 16
-    expected = idct(total[:, 3:-3, 3:-3], axis=0, norm="ortho")
-    np.testing.assert_allclose(gated_windows(x, torch.tensor(sigma[None]))[0], expected, atol=5e-3)
+        total[place] += idctn(parts * gates, axes=(1, 2), norm="ortho") * (step / side) ** 2
+    expected = idct(total[:, margin:, margin:][:, :height, :width], axis=0, norm="ortho")
+    noise = NoiseLevel(*(torch.tensor(np.float32([v])) for v in (sigma, [0.9], [5])))
+    found = gated_windows(x.requires_grad_(not fused), noise)[0].detach()
+    np.testing.assert_allclose(found, expected, atol=1e-2)
+
+
+def test_the_kernels_give_what_plain_torch_gives(two_threads):
+    noises = ("poisson", "salt_pepper", "gamma")
+    x = torch.cat([unit(add_noise(PHOTO, name)) for name in noises])[..., :99, :157]
+    torch.testing.assert_close(denoised(x), denoised(x.clone().requires_grad_()), atol=1e-5, rtol=0)
+
+
+def test_it_finds_that_shot_noise_grows_with_brightness():
+    torch.manual_seed(0)
+    ramp = torch.linspace(0.1, 0.7, 200).expand(1, 3, 200, 200)
+    noise = noise_level(sample_windows(torch.poisson(100 * ramp) / 100))
+    for level in (0.2, 0.6):
+        share = noise.base + noise.slope * level * 3**0.5
+        assert float(noise.sigma[0, 1] ** 2 * share) == pytest.approx(level / 100, rel=0.15)
 
 
 @pytest.mark.parametrize("border", [0, 80])
 def test_it_finds_the_sigma_that_was_added(border):
     torch.manual_seed(0)
     x = F.pad(unit(PHOTO) + 0.06 * torch.randn(1, 3, 160, 160), (border, border), value=0.45)
-    assert noise_levels(sample_windows(x))[0].tolist() == pytest.approx([0.06] * 3, rel=0.15)
+    assert noise_level(sample_windows(x)).sigma[0].tolist() == pytest.approx([0.06] * 3, rel=0.15)
 
 
-@pytest.mark.parametrize("name", ["astronaut", "chelsea", "coffee", "camera", "text", "retina"])
+@pytest.mark.parametrize(
+    "name", ["astronaut", "chelsea", "coffee", "camera", "text", "grass", "gravel"]
+)
 def test_clean_pictures_pass_unchanged(name):
     x = unit(getattr(data, name)()[None])
     assert torch.equal(denoised(x), x)

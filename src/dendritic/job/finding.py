@@ -67,7 +67,7 @@ class Job:
         if config.task == "detection" and config.eval.max_detections is None:
             config = with_eval(config, max_detections=detection_cap(most_boxes(dataset.whole())))
         if config.noise.is_stored:
-            labels = [] if scored.split.has_boxes else scored.split.labels
+            labels = [] if scored.split.has_boxes else scored.split.labels.tolist()
             config.noise.check(list(scored.split.ids), [dataset.classes[n] for n in labels])
         content = scored.split.digest(dataset.classes)
         conditions = make_conditions(config, scored.name, content, dataset.classes)

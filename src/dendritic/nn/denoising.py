@@ -2,23 +2,47 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from types import ModuleType
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dendritic.nn import noise_level
+from dendritic.nn import kernels
 from dendritic.nn.gated import InputGatedConv2d
 from dendritic.nn.kernels.equation import widen
-from dendritic.nn.noise_level import TINY, cosines, ramp, window_cosines
+from dendritic.nn.noise_level import (
+    TINY,
+    NoiseLevel,
+    cosines,
+    has_impulses,
+    noise_level,
+    ramp,
+    sample_windows,
+    window_cosines,
+)
 
 _SMALLEST = 8
 # A window's side and step. Coarse grain needs the larger, which would blur a small image.
 _SMALL_WINDOW, _LARGE_WINDOW, _LARGE_IMAGE = (4, 1), (8, 4), 96
-_BRIGHTNESS_SIGMAS, _COLOUR_SIGMAS = 3.0, 6.0
+_BRIGHTNESS_SIGMAS, _COLOUR_SIGMAS = 2.7, 5.0
+_VARIANCE_SHARES = (0.25, 4.0)  # the least and most of σ² that one window can have
 # As shares of the way from black to white.
 _IMPULSE_GAP, _HEAVY_NOISE, _USUAL_MEAN, _USUAL_SPREAD = 0.1, (0.02, 0.1), 0.45, 0.22
 _MEAN_PULL, _MOST_GAIN = 0.8, 2.0
+
+
+def _can_look_at(x: Tensor) -> bool:
+    """Only on a CPU: a GPU would wait for its values, and a trace would fix them."""
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return x.is_cpu and not (is_traced or torch._C._are_functorch_transforms_active())
+
+
+def _kernel_for(x: Tensor) -> ModuleType | None:
+    """Large colour images on a CPU, where passes over memory would cost as much as a network."""
+    if not _can_look_at(x) or x.shape[1] != 3 or min(x.shape[2:]) < _LARGE_IMAGE:
+        return None
+    return kernels.denoising_kernel(x)
 
 
 def _middle(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
@@ -41,32 +65,40 @@ def median_3x3(x: Tensor) -> Tensor:
 
 def _without_impulses(x: Tensor) -> Tensor:
     x = x.contiguous()
+    if kernel := _kernel_for(x):
+        return kernel.without_impulses(x, _IMPULSE_GAP)
     top, bottom, median = x.amax((2, 3), True), x.amin((2, 3), True), median_3x3(x)
     is_far = (x - median).abs() > _IMPULSE_GAP * (top - bottom)
     return torch.where(((x == top) | (x == bottom)) & is_far, median, x)
 
 
-def gated_windows(x: Tensor, sigma: Tensor) -> Tensor:
-    """Each window's cosine components c, but for its mean, are scaled by c⁴ / (c⁴ + (kσ)⁴)."""
+def gated_windows(x: Tensor, noise: NoiseLevel) -> Tensor:
+    """Each window's cosine components c, but for its mean, are scaled by c⁸ / (c⁸ + (kσ)⁸)."""
     channels, height, width = x.shape[1:]
     side, step = _SMALL_WINDOW if min(height, width) < _LARGE_IMAGE else _LARGE_WINDOW
-    margin, axes, basis = side - step, cosines(channels, x), window_cosines(side, x)[1:, None]
+    axes, sigma = cosines(channels, x), noise.sigma[..., None]
     limits = torch.cat([_BRIGHTNESS_SIGMAS * sigma[:, :1], _COLOUR_SIGMAS * sigma[:, 1:]], 1)
-    limits = limits[..., None]
-    # In units of its limit, the part of a component that goes is c / (1 + c⁴).
-    scaled = (axes / (limits + 1e-3 * limits[:, :1] + TINY)) @ x.flatten(2)
+    # In units of its limit, the part of a component that goes is c / (1 + c⁸).
+    units = limits + 1e-3 * limits[:, :1] + TINY
+    forth, back = axes / units, (axes * limits * (step / side) ** 2).mT
+    base, slope = noise.base, noise.slope * units[:, 0]
+    if kernel := _kernel_for(x):
+        return kernel.gated_windows(x, forth, back, base, slope, _VARIANCE_SHARES)
+
+    margin, basis = side - step, window_cosines(side, x)[1:, None]
     padding = (margin, margin + -width % step, margin, margin + -height % step)
-    planes = F.pad(scaled.reshape(-1, 1, height, width), padding, mode="reflect")
+    planes = F.pad((forth @ x.flatten(2)).unflatten(2, (height, width)), padding, mode="reflect")
+    brightness = F.avg_pool2d(planes[:, :1].detach(), side, step)
+    shares = (base[..., None, None] + slope[..., None, None] * brightness).clamp(*_VARIANCE_SHARES)
     # With each step's pixels as channels, these are convolutions that libraries are fast at.
-    cells, basis = F.pixel_unshuffle(planes, step), F.pixel_unshuffle(basis, step)
+    cells = F.pixel_unshuffle(planes.flatten(0, 1)[:, None], step)
+    basis = F.pixel_unshuffle(basis, step)
     parts = F.conv2d(cells.contiguous(memory_format=torch.channels_last), basis)
-    squares = parts.square().clamp(max=1e6)
-    parts = parts / (squares * squares).add_(1)
+    squares = parts.square() / shares.expand(-1, channels, -1, -1).flatten(0, 1)[:, None]
+    parts = parts / squares.clamp(max=1e3).square().square().add_(1)
     cells = F.conv2d(parts, basis.flip(2, 3).transpose(0, 1), padding=side // step - 1)
-    noise = F.pixel_shuffle(cells, step)
-    noise = noise[..., margin : margin + height, margin : margin + width]
-    back = (axes * limits * (step / side) ** 2).mT
-    return x - (back @ noise.reshape(-1, channels, height * width)).unflatten(2, (height, width))
+    removed = F.pixel_shuffle(cells, step)[..., margin : margin + height, margin : margin + width]
+    return x - (back @ removed.reshape(-1, channels, height * width)).unflatten(2, (height, width))
 
 
 def _levelled(x: Tensor, windows: Tensor, sigma: Tensor) -> Tensor:
@@ -76,29 +108,28 @@ def _levelled(x: Tensor, windows: Tensor, sigma: Tensor) -> Tensor:
     black_is_zero = (darkest >= 0) & ((white <= 1) | (white > 16))
     span = torch.where(black_is_zero, white, 2 * white.abs()) + TINY
     usual = torch.where(black_is_zero, _USUAL_MEAN * white, 0)
-    pull = ramp(sigma[:, :1, None, None] / span, _HEAVY_NOISE)
-    mean = x.detach().mean((1, 2, 3), True)
-    spread = (x.detach() - mean).square().mean((1, 2, 3), True).sqrt() + TINY
+    pull = ramp(sigma / span, _HEAVY_NOISE)
+    sample = sample_windows(x.detach())
+    mean = sample.mean((1, 2, 3), True)
+    spread = (sample - mean).square().mean((1, 2, 3), True).sqrt() + TINY
     gain = 1 + pull * ((_USUAL_SPREAD * span / spread).clamp(1.0, _MOST_GAIN) - 1)
     levelled_mean = mean - _MEAN_PULL * pull * (mean - usual).clamp(min=0)
     return torch.addcmul(levelled_mean - gain * mean, x, gain)
 
 
 def _where_needed(needed: Tensor, change: Callable[[], Tensor], x: Tensor) -> Tensor:
-    """Only a CPU skips the work: a GPU would wait to decide, and a trace would fix it."""
-    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    can_look = x.is_cpu and not (is_traced or torch._C._are_functorch_transforms_active())
+    can_look = _can_look_at(x)
     if can_look and not needed.any():
         return x
     return change() if can_look and needed.all() else torch.where(needed, change(), x)
 
 
 def _denoised(given: Tensor) -> Tensor:
-    raw = noise_level.sample_windows(given.detach())
-    x = _where_needed(noise_level.has_impulses(raw), lambda: _without_impulses(given), given)
-    sigma = noise_level.noise_levels(raw if x is given else noise_level.sample_windows(x.detach()))
-    is_noisy = sigma[:, :1, None, None] > 0
-    return _where_needed(is_noisy, lambda: _levelled(gated_windows(x, sigma), raw, sigma), x)
+    raw = sample_windows(given.detach())
+    x = _where_needed(has_impulses(raw), lambda: _without_impulses(given), given)
+    noise = noise_level(raw if x is given else sample_windows(x.detach()))
+    sigma = noise.sigma[:, :1, None, None]
+    return _where_needed(sigma > 0, lambda: _levelled(gated_windows(x, noise), raw, sigma), x)
 
 
 def denoised(x: Tensor) -> Tensor:

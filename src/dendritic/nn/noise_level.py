@@ -4,6 +4,7 @@ Every limit is a share of the image's own range, so none depends on how it was n
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,15 +12,26 @@ from torch import Tensor
 _SIDE, _MOST_WINDOWS = 4, 1024
 # Each pair is a ramp: no noise at its first value, and certainly noise at its second.
 # Photographs have almost no fine colour detail, so a little of it shows noise.
-_COLOUR = (0.007, 0.014)
-# Fine detail in brightness is usual. It is noise only if it is strong, and the same everywhere.
-_BRIGHTNESS, _EVENNESS = (0.035, 0.06), (0.55, 0.75)
+_COLOUR = (0.008, 0.016)
+# Fine detail in brightness is usual. It is noise only if it is strong, not much weaker than the
+# coarse detail, as a texture's is, and much the same everywhere.
+_BRIGHTNESS, _WHITENESS, _EVENNESS = (0.04, 0.06), (0.33, 0.45), (0.42, 0.58)
 # Leaving out windows above 1.5 times the mean leaves about 1/1.6 of white noise's power.
 _TRIM, _TRIMMED_AWAY, _TRIMMINGS = 1.5, 1.6, 4
 _IMPULSE_GAP, _IMPULSE_SHARE = 0.2, 0.002
 _INNER = [5, 6, 9, 10]
 _RINGS = [[centre + step for step in (-5, -4, -3, -1, 1, 3, 4, 5)] for centre in _INNER]
+_ORDERS = [row + col for row in range(_SIDE) for col in range(_SIDE)]
+_COARSE = [index for index, order in enumerate(_ORDERS) if order in (1, 2)]
+_FINE = [index for index, order in enumerate(_ORDERS) if order >= 4]
 TINY = 1e-12
+
+
+class NoiseLevel(NamedTuple):
+    sigma: Tensor  # (N, C), in brightness and then in each colour difference. 0 on a clean image
+    # (N, 1) each. Where the brightness is b, the variance is σ² times base + slope·b.
+    base: Tensor
+    slope: Tensor
 
 
 def cosines(count: int, like: Tensor) -> Tensor:
@@ -61,30 +73,45 @@ def has_impulses(windows: Tensor) -> Tensor:
     return (bright | dark).float().mean((1, 2, 3), True) > _IMPULSE_SHARE
 
 
-def noise_levels(windows: Tensor) -> Tensor:
-    """The noise's σ (N, C) in brightness and then in each colour difference. 0 on a clean image."""
-    channels, span = windows.shape[1], (windows.amax((2, 3)) - windows.amin((2, 3))).mean(1, True)
-    finest = [row * _SIDE + col for row in range(_SIDE) for col in range(_SIDE) if row + col >= 4]
-    parts = windows @ window_cosines(_SIDE, windows)[finest].flatten(1).T
-    parts = (cosines(channels, parts) @ parts.flatten(2)).unflatten(2, (-1, len(finest)))
-    power, span = parts.square().mean(3), span + TINY
-    # A letterbox's border, or a patch that is clipped, says nothing about the noise.
-    varies = power.sum(1, True) > (1e-4 * span[..., None]) ** 2
+def _mean_where(chosen: Tensor, values: Tensor) -> Tensor:
+    weights = chosen.to(values.dtype)
+    return (values * weights).sum(2, True) / weights.sum(2, True).clamp(min=1)
 
-    def mean_where(chosen: Tensor) -> Tensor:
-        weights = chosen.to(power.dtype)
-        return (power * weights).sum(2, True) / weights.sum(2, True).clamp(min=1)
 
-    overall = quiet = mean_where(varies)
+def _quiet_sigma(power: Tensor, usable: Tensor) -> Tensor:
+    """That of the windows with the least detail."""
+    quiet = _mean_where(usable, power)
     for _ in range(_TRIMMINGS):
-        quiet = mean_where(varies & (power <= _TRIM * quiet))
-    overall, quiet = overall[..., 0], quiet[..., 0] * _TRIMMED_AWAY
+        quiet = _mean_where(usable & (power <= _TRIM * quiet), power)
+    return (_TRIMMED_AWAY * quiet[..., 0]).sqrt()
 
-    grey = quiet[:, :1].sqrt()
-    evenness = grey / (overall[:, :1].sqrt() + TINY)
-    grey = grey * ramp(grey / span, _BRIGHTNESS) * ramp(evenness, _EVENNESS)
+
+def noise_level(windows: Tensor) -> NoiseLevel:
+    channels = windows.shape[1]
+    span = (windows.amax((2, 3)) - windows.amin((2, 3))).mean(1, True) + TINY
+    parts = windows @ window_cosines(_SIDE, windows).flatten(1).T
+    parts = (cosines(channels, parts) @ parts.flatten(2)).unflatten(2, (-1, _SIDE**2))
+    fine, coarse = parts[..., _FINE].square().mean(3), parts[:, :1, :, _COARSE].square().mean(3)
+    # A letterbox's border, or a patch that is clipped, says nothing about the noise.
+    usable = fine.sum(1, True) > (1e-4 * span[..., None]) ** 2
+    quiet = _quiet_sigma(torch.cat([coarse, fine], 1), usable)
+
+    grey, overall = quiet[:, 1:2], _mean_where(usable, fine[:, :1])[..., 0].sqrt()
+    is_white = ramp(grey / (quiet[:, :1] + TINY), _WHITENESS)
+    is_even = ramp(grey / (overall + TINY), _EVENNESS)
+    grey = grey * ramp(grey / span, _BRIGHTNESS) * is_white * is_even
     if channels == 1:
-        return grey
-    certainty = ramp(quiet[:, 1:].mean(1, True).sqrt() / span, _COLOUR)
-    colour = overall[:, 1:].mean(1, True).sqrt() * certainty
-    return torch.cat([torch.maximum(grey, colour), colour.expand(-1, channels - 1)], 1)
+        return NoiseLevel(grey, torch.ones_like(grey), torch.zeros_like(grey))
+    certainty = ramp(quiet[:, 2:].square().mean(1, True).sqrt() / span, _COLOUR)
+    power = fine[:, 1:].mean(1, True)
+    mean_power = _mean_where(usable, power)
+    colour = mean_power[..., 0].sqrt() * certainty
+    sigma = torch.cat([torch.maximum(grey, colour), colour.expand(-1, channels - 1)], 1)
+
+    # A line through the windows: shot noise grows with brightness, and clipped noise falls.
+    brightness = parts[:, :1, :, 0] / _SIDE
+    centre = _mean_where(usable, brightness)
+    together = _mean_where(usable, (brightness - centre) * power / (mean_power + TINY))
+    variance = _mean_where(usable, (brightness - centre).square())
+    slope = certainty * (together / (variance + TINY))[..., 0]
+    return NoiseLevel(sigma, 1 - slope * centre[..., 0], slope)

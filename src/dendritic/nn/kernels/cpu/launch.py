@@ -78,8 +78,13 @@ def launch(
         _caller.scratch_address = -(-_caller.scratch.ctypes.data // 64) * 64
     kind = simd.F32 if dtype == torch.float32 else simd.BF16
     arguments = (kind, plan.numbers, (*addresses,), _caller.scratch_address, float(alpha), backward)
+    on_threads(threads, _work, _work_together, arguments)
+
+
+def on_threads(threads: int, alone, together, arguments: tuple) -> None:
+    """`together(*arguments, threads)` in numba's pool, or else `alone(*arguments, 0, 1)`."""
     if threads == 1 or not _pool.acquire(blocking=False):
-        _work(*arguments, 0, 1)
+        alone(*arguments, 0, 1)
         return
     try:
         if _caller.threads != thread_count():
@@ -87,6 +92,6 @@ def launch(
             _caller.threads, torch_threads = thread_count(), torch.get_num_threads()
             numba.set_num_threads(_caller.threads)
             torch.set_num_threads(torch_threads)
-        _work_together(*arguments, threads)
+        together(*arguments, threads)
     finally:
         _pool.release()

@@ -310,3 +310,4 @@ def _define(instruction: str, *operators) -> None:
 
 _define("fadd", operator.add, operator.iadd)
 _define("fmul", operator.mul)
+_define("fdiv", operator.truediv)
