@@ -17,8 +17,8 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/dendritic-train -m experiment=demo $(ARGS)
-	$(BIN)/dendritic-tables runs/demo
+	$(BIN)/dendritic-train -m experiment=demo --quiet $(ARGS)
+	$(BIN)/dendritic-tables runs/demo --quiet
 
 tables: $(INSTALLED)
 	$(BIN)/dendritic-tables "$(RUNS)"

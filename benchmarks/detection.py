@@ -6,32 +6,26 @@
 """
 
 import argparse
-import json
 import os
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from common import DEVICE, configured, hardware, seconds
 from faster_coco_eval import COCO, COCOeval_faster
-from PIL import Image
+from their_trainer import Training, export, offline_yolo, their_training
 
-from dendritic import add_noise
 from dendritic.cli import evaluate, train
 from dendritic.data import load_dataset
 from dendritic.data.dataset import Split
-from dendritic.data.images import resize
 from dendritic.job.finding import Job
 from dendritic.job.pipeline import assemble
 from dendritic.metrics import mean_average_precision
 from dendritic.models import yolo
-from dendritic.models.build import build_model
 from dendritic.noise import NOISES
 from dendritic.runs import coco
 from dendritic.runs.folder import Run
@@ -54,102 +48,16 @@ TRACKING = [
 EPOCH = ["data.limit=80", "train.epochs=2", "train.augment.mosaic_until=1", "noise=clean"]
 
 
-def export(job: list[str], split_name: str, folder: Path, noise: str = "clean") -> Path:
-    """Our split as a YOLO data set. Difficult boxes are left out, as they are in our training."""
-    config = configured(*job).data
-    dataset = load_dataset(config)
-    split = dataset.splits[split_name]
-    (folder / "images").mkdir(parents=True), (folder / "labels").mkdir()
-    for index, target in enumerate(split.labels):
-        if noise == "clean" and (scale := config.image_size / split.sizes[index].max()) < 1:
-            # Both sides get the same pixels: ultralytics would shrink without antialiasing.
-            small = resize(split.image(index), np.rint(split.sizes[index] * scale).clip(1))
-            Image.fromarray(small).save(folder / f"images/{index}.bmp")
-        elif noise == "clean":
-            (folder / f"images/{index}.jpg").write_bytes(split.images[index].read_bytes())
-        else:  # BMP is the quickest format that keeps the noise
-            Image.fromarray(add_noise(split.image(index)[None], noise, index)[0]).save(
-                folder / f"images/{index}.bmp"
-            )
-        corners = target["boxes"] / np.tile(split.sizes[index][::-1], 2)
-        rows = np.column_stack(
-            [
-                target["labels"],
-                (corners[:, :2] + corners[:, 2:]) / 2,
-                corners[:, 2:] - corners[:, :2],
-            ]
-        )
-        np.savetxt(folder / f"labels/{index}.txt", rows[~target["difficult"]], "%g")
-    spec = {"path": str(folder), "train": "images", "val": "images", "names": dataset.classes}
-    (folder / "data.yaml").write_text(json.dumps(spec), encoding="utf-8")
-    return folder / "data.yaml"
-
-
-def offline_yolo() -> Any:
-    from ultralytics import YOLO
-    from ultralytics.data import utils
-
-    utils.check_font = lambda *_: None  # it would download one
-    return YOLO(f"{MODEL}.yaml")
-
-
-def their_training(job: list[str], folder: Path) -> tuple[list[float], list[float], float]:
-    """Each epoch's loss and seconds, and the final weights' mAP under our scorer."""
-    from ultralytics.models.yolo.detect import DetectionTrainer
-
-    config, losses, marks, model = configured(*job), [], [], offline_yolo()
-    settings, augment, threads = config.train, config.train.augment, torch.get_num_threads()
-
-    class Trainer(DetectionTrainer):
-        def get_model(self, *arguments: Any, **options: Any) -> Any:
-            network = super().get_model(*arguments, **options)
-            network.load_state_dict(build_model(config, 20)[0].state_dict())  # our initial weights
-            return network
-
-        def validate(self) -> Any:
-            return {}, 0.0
-
-        def final_eval(self) -> None:
-            pass
-
-    def begin(_: Any) -> None:
-        torch.set_num_threads(threads)  # on a CPU it would leave a core idle
-        marks.append(time.perf_counter())
-
-    def end(trainer: Any) -> None:
-        marks[-1] = time.perf_counter() - marks[-1]
-        losses.append(float(sum(trainer.tloss.values())))
-
-    model.add_callback("on_train_epoch_start", begin), model.add_callback("on_train_epoch_end", end)
-    model.train(
-        trainer=Trainer, data=export(job, "train", folder), project=folder, device=DEVICE.type,
-        imgsz=config.data.image_size, epochs=settings.epochs, batch=settings.batch_size,
-        nbs=settings.batch_size, optimizer="Adam", lr0=settings.lr, lrf=settings.final_lr,
-        momentum=settings.momentum, weight_decay=settings.weight_decay, warmup_epochs=0,
-        mosaic=augment.mosaic, close_mosaic=0, scale=augment.scale, translate=augment.shift,
-        hsv_h=augment.hsv[0], hsv_s=augment.hsv[1], hsv_v=augment.hsv[2], fliplr=augment.flip,
-        amp=DEVICE.type == "cuda", pretrained=False, plots=False, val=False,
-    )  # fmt: skip
-    found = Job.find(config)
-    network, task, _ = assemble(found, DEVICE, trained=False)
-    network.load_state_dict(model.trainer.model.state_dict())
-    predictions = task.predict(network.eval(), task.prepare(found.scored.split)[0])
-    return losses, marks, task.score(predictions, found.scored.split).metrics["map50"]
-
-
-def our_training(job: list[str], folder: Path) -> tuple[list[float], list[float], float]:
+def our_training(job: list[str], folder: Path) -> Training:
     if train.main([*job, f"runs_dir={folder}"]):
         sys.exit("training failed")
     (run,) = Run.all_in(folder)
-    return (
-        [e.loss for e in run.history()],
-        [e.seconds for e in run.history()],
-        run.scores()[0].main_metric,
-    )
+    losses, times = zip(*((e.loss, e.seconds) for e in run.history()), strict=True)
+    return Training(list(losses), list(times), {"last": run.scores()[0].metrics})
 
 
 def their_scoring(job: list[str], run: Path, folder: Path) -> float:
-    model = offline_yolo()
+    model = offline_yolo(MODEL)
     model.model = yolo.build(MODEL, 20)
     model.model.load_state_dict(torch.load(run / "weights.pt"))
     threads = torch.get_num_threads()
@@ -209,7 +117,8 @@ def main() -> None:
         if "tracking" in options.parts:
             mine = fresh.submit(our_training, job + TRACKING, trained).result()
             theirs = fresh.submit(their_training, job + TRACKING, folder / "yolo_tracking").result()
-            for who, (losses, _, score) in {"dendritic": mine, "ultralytics": theirs}.items():
+            for who, (losses, _, scores) in {"dendritic": mine, "ultralytics": theirs}.items():
+                score = scores["last"]["map50"]
                 shown = ", ".join(f"{losses[epoch - 1]:.2f}" for epoch in (1, 5, 10, 20, 30))
                 print(
                     f"{who}: loss at epochs 1, 5, 10, 20, 30: {shown}; training mAP@0.5 {score:.3f}"

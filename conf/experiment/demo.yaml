@@ -1,16 +1,20 @@
 # @package _global_
-# Classification, detection and DEN on scikit-learn's digits. Needs no network.
+# On scikit-learn's digits, so it needs no network. Three layers are compared over three seeds, and
+# a detector and DEN train once each.
 runs_dir: runs/demo
+data:
+  limit: 300
+train:
+  epochs: 3
+  batch_size: 20
 rows:
-  demo_classify_ddc: model=yolo11n_cls data=digits conv=ddc
-  demo_classify_conv: model=yolo11n_cls data=digits conv=conv
-  demo_detect_ddc: model=yolov8n data=digit_scenes conv=ddc
-  demo_detect_conv: model=yolov8n data=digit_scenes conv=conv
+  demo_classify_conv: model=small_cnn data=digits conv=conv
+  demo_classify_ddc: model=small_cnn data=digits conv=ddc
+  demo_classify_denoising: model=small_cnn data=digits conv=denoising
+  demo_detect_ddc: >
+    model=yolov8n data=digit_scenes conv=ddc seed=0
+    data.limit=400 train.epochs=4 train.batch_size=16
   # Two classes, as in the DEN paper.
   demo_den: >
-    model=den data=digits data.name=digits_4_9 data.classes=[4,9]
-    train.epochs=8 train.batch_size=32 train.lr=0.001
-  demo_linear_head: >
-    model=den model.name=linear_head model.head=linear
-    data=digits data.name=digits_4_9 data.classes=[4,9]
+    model=den data=digits data.name=digits_4_9 data.classes=[4,9] seed=0
     train.epochs=8 train.batch_size=32 train.lr=0.001

@@ -26,7 +26,7 @@ def identity(settings):
 @pytest.mark.parametrize(
     ("experiment", "trainings"),
     [
-        ("demo", 18),
+        ("demo", 11),
         ("ddc_classification", 18),
         ("ddc_detection", 18),
         ("den", 39),

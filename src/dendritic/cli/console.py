@@ -10,6 +10,7 @@ from functools import wraps
 from dendritic.errors import DendriticError
 
 Command = Callable[[Sequence[str]], int]
+_SWEEP_LOG = "dendritic.cli.sweep"  # which says how each job ended
 
 
 def command(main: Command) -> Callable[..., int]:
@@ -59,13 +60,16 @@ def explain(error: BaseException) -> str | None:
 class _Console(logging.Handler):
     """Writes above the progress bars, and says each `ONCE` message once."""
 
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool) -> None:
         super().__init__(logging.INFO)
+        self._quiet = quiet
         self._said: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
+        if self._quiet and record.levelno < logging.WARNING and record.name != _SWEEP_LOG:
+            return
         text = self.format(record)
         if getattr(record, "once", False):
             if text in self._said:
@@ -74,9 +78,9 @@ class _Console(logging.Handler):
         tqdm.write(text, file=sys.stderr)
 
 
-def show_log(name: str = "dendritic") -> logging.Logger:
+def show_log(name: str = "dendritic", quiet: bool = False) -> logging.Logger:
     logger = logging.getLogger(name)
-    logger.handlers, logger.propagate = [_Console()], False
+    logger.handlers, logger.propagate = [_Console(quiet)], False
     logger.setLevel(logging.DEBUG)  # a job's log file takes what the console leaves out
     return logger
 

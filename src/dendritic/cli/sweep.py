@@ -252,6 +252,10 @@ def show_outcomes(outcomes: list[Outcome]) -> int:
     ]
     print(tabulate(rows, ("job", "status", "score", "run folder"), disable_numparse=True))
     _show_choices(outcomes)
+    return show_failures(outcomes)
+
+
+def show_failures(outcomes: list[Outcome]) -> int:
     failures: dict[str, list[str]] = {}
     for outcome in outcomes:
         if outcome.error:

@@ -28,7 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--study", metavar="FILE.py:NAME", action="append", help="add your own study"
     )
-    parser.add_argument("-q", "--quiet", action="store_true", help="print the findings alone")
+    parser.add_argument("-q", "--quiet", action="store_true", help="print a brief table")
     return parser
 
 
@@ -42,11 +42,13 @@ def main(argv: Sequence[str]) -> int:
     from dendritic.cli.commands import commands_for
     from dendritic.report import formats
     from dendritic.report.build import Report
+    from dendritic.report.sweep_tables import brief_table
     from dendritic.report.writing import write_report
     from dendritic.studies import all_studies
 
     report = Report.of(folder, all_studies(arguments.study or ()), filters, arguments.metric)
-    for table in () if arguments.quiet else report.paper_tables or report.sweep_tables:
+    brief = [brief_table(report.boards, report.comparisons)]
+    for table in brief if arguments.quiet else report.paper_tables or report.sweep_tables:
         if not table.is_detail:
             print(formats.terminal(table), flush=True)
     for finding in report.findings:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from itertools import product
 from types import ModuleType
 
 import torch
@@ -22,7 +23,7 @@ from dendritic.nn.noise_level import (
     window_cosines,
 )
 
-_SMALLEST = 8
+_SMALLEST, _PIXELS_IN_CACHE = 8, 1 << 12
 # A window's side and step. Coarse grain needs the larger, which would blur a small image.
 _SMALL_WINDOW, _LARGE_WINDOW, _LARGE_IMAGE = (4, 1), (8, 4), 96
 _BRIGHTNESS_SIGMAS, _COLOUR_SIGMAS = 2.7, 5.0
@@ -40,7 +41,7 @@ def _can_look_at(x: Tensor) -> bool:
 
 def _kernel_for(x: Tensor) -> ModuleType | None:
     """Large colour images on a CPU, where passes over memory would cost as much as a network."""
-    if not _can_look_at(x) or x.shape[1] != 3 or min(x.shape[2:]) < _LARGE_IMAGE:
+    if not _can_look_at(x) or x.shape[1] != 3 or _window(x) != _LARGE_WINDOW:
         return None
     return kernels.denoising_kernel(x)
 
@@ -72,10 +73,14 @@ def _without_impulses(x: Tensor) -> Tensor:
     return torch.where(((x == top) | (x == bottom)) & is_far, median, x)
 
 
+def _window(x: Tensor) -> tuple[int, int]:
+    return _SMALL_WINDOW if min(x.shape[2:]) < _LARGE_IMAGE else _LARGE_WINDOW
+
+
 def gated_windows(x: Tensor, noise: NoiseLevel) -> Tensor:
     """Each window's cosine components c, but for its mean, are scaled by c⁸ / (c⁸ + (kσ)⁸)."""
     channels, height, width = x.shape[1:]
-    side, step = _SMALL_WINDOW if min(height, width) < _LARGE_IMAGE else _LARGE_WINDOW
+    side, step = _window(x)
     axes, sigma = cosines(channels, x), noise.sigma[..., None]
     limits = torch.cat([_BRIGHTNESS_SIGMAS * sigma[:, :1], _COLOUR_SIGMAS * sigma[:, 1:]], 1)
     # In units of its limit, the part of a component that goes is c / (1 + c⁸).
@@ -84,20 +89,36 @@ def gated_windows(x: Tensor, noise: NoiseLevel) -> Tensor:
     base, slope = noise.base, noise.slope * units[:, 0]
     if kernel := _kernel_for(x):
         return kernel.gated_windows(x, forth, back, base, slope, _VARIANCE_SHARES)
+    if not _can_look_at(x):
+        return _gated(x, forth, back, base, slope)
+    count = max(1, _PIXELS_IN_CACHE // (height * width))
+    pieces = zip(*(t.split(count) for t in (x, forth, back, base, slope)), strict=True)
+    return torch.cat([_gated(*piece) for piece in pieces])
 
+
+def _gated(x: Tensor, forth: Tensor, back: Tensor, base: Tensor, slope: Tensor) -> Tensor:
+    channels, height, width = x.shape[1:]
+    side, step = _window(x)
     margin, basis = side - step, window_cosines(side, x)[1:, None]
     padding = (margin, margin + -width % step, margin, margin + -height % step)
     planes = F.pad((forth @ x.flatten(2)).unflatten(2, (height, width)), padding, mode="reflect")
     brightness = F.avg_pool2d(planes[:, :1].detach(), side, step)
     shares = (base[..., None, None] + slope[..., None, None] * brightness).clamp(*_VARIANCE_SHARES)
-    # With each step's pixels as channels, these are convolutions that libraries are fast at.
+    # With each step's pixels as channels, this is a convolution that libraries are fast at.
     cells = F.pixel_unshuffle(planes.flatten(0, 1)[:, None], step)
     basis = F.pixel_unshuffle(basis, step)
-    parts = F.conv2d(cells.contiguous(memory_format=torch.channels_last), basis)
+    parts = F.conv2d(cells, basis)
     squares = parts.square() / shares.expand(-1, channels, -1, -1).flatten(0, 1)[:, None]
     parts = parts / squares.clamp(max=1e3).square().square().add_(1)
-    cells = F.conv2d(parts, basis.flip(2, 3).transpose(0, 1), padding=side // step - 1)
-    removed = F.pixel_shuffle(cells, step)[..., margin : margin + height, margin : margin + width]
+    # A convolution back to so few channels is slow, so the overlapping windows are added by hand.
+    taps = (basis.flatten(1).T @ parts.flatten(2)).unflatten(1, basis.shape[1:])
+    taps, reach = taps.unflatten(4, parts.shape[2:]), side // step - 1
+    rows, cols = (size - reach for size in parts.shape[2:])
+    shifted = [
+        taps[:, :, reach - row, reach - col, row : row + rows, col : col + cols]
+        for row, col in product(range(reach + 1), repeat=2)
+    ]
+    removed = F.pixel_shuffle(sum(shifted[1:], shifted[0]), step)[..., :height, :width]
     return x - (back @ removed.reshape(-1, channels, height * width)).unflatten(2, (height, width))
 
 

@@ -20,7 +20,7 @@ _BRIGHTNESS, _WHITENESS, _EVENNESS = (0.04, 0.06), (0.33, 0.45), (0.42, 0.58)
 _TRIM, _TRIMMED_AWAY, _TRIMMINGS = 1.5, 1.6, 4
 _IMPULSE_GAP, _IMPULSE_SHARE = 0.2, 0.002
 _INNER = [5, 6, 9, 10]
-_RINGS = [[centre + step for step in (-5, -4, -3, -1, 1, 3, 4, 5)] for centre in _INNER]
+_RINGS = [centre + step for centre in _INNER for step in (-5, -4, -3, -1, 1, 3, 4, 5)]
 _ORDERS = [row + col for row in range(_SIDE) for col in range(_SIDE)]
 _COARSE = [index for index, order in enumerate(_ORDERS) if order in (1, 2)]
 _FINE = [index for index, order in enumerate(_ORDERS) if order >= 4]
@@ -62,15 +62,13 @@ def sample_windows(x: Tensor) -> Tensor:
 
 def has_impulses(windows: Tensor) -> Tensor:
     """For each image, whether many lone pixels are at an extreme. A line's pixels are not lone."""
-    top, bottom = windows.amax((2, 3), True), windows.amin((2, 3), True)
-    inner, rings, gap = (
-        windows[..., _INNER],
-        windows[..., torch.tensor(_RINGS)],
-        _IMPULSE_GAP * (top - bottom),
-    )
-    bright = (inner == top) & (inner - rings.amax(-1) > gap)
-    dark = (inner == bottom) & (rings.amin(-1) - inner > gap)
-    return (bright | dark).float().mean((1, 2, 3), True) > _IMPULSE_SHARE
+    pixels = windows.movedim(3, 0).contiguous()  # a short last axis is slow to reduce
+    top, bottom = pixels.amax((0, 3), True), pixels.amin((0, 3), True)
+    inner, gap = pixels[_INNER], _IMPULSE_GAP * (top - bottom)
+    rings = torch.stack([pixels[place] for place in _RINGS]).unflatten(0, (len(_INNER), -1))
+    bright = (inner == top) & (inner - rings.amax(1) > gap)
+    dark = (inner == bottom) & (rings.amin(1) - inner > gap)
+    return (bright | dark).float().mean((0, 2, 3))[:, None, None, None] > _IMPULSE_SHARE
 
 
 def _mean_where(chosen: Tensor, values: Tensor) -> Tensor:

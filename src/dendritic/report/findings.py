@@ -45,7 +45,7 @@ def _points(value: float) -> str:
 
 def _place(board: Board, row: Row) -> str:
     data = f"demo data {board.data.name}" if is_demo(board) else board.data.name
-    data = f"part of {data}" if board.data.partial else data
+    data = f"part of {data}" if board.data.partial and not is_demo(board) else data
     split = ", validation images" if board.split == "val" else ""
     return f"{data}{split}, {in_words(row, 'train.epochs')}"
 

@@ -46,6 +46,25 @@ def sweep_tables(
         yield from _diagnostics(board, measure)
 
 
+def brief_table(boards: Sequence[Board], comparisons: Sequence[Comparison]) -> Table:
+    """Every row's clean score and mean under noise, for the terminal."""
+    verdicts = {(c.row, c.columns): c.verdict for c in comparisons}
+    body = []
+    for board in boards:
+        names, metric = Labeller(board.rows), board.metric
+        for suite in board.each_suite():
+            noisy = suite.summary if suite else ()
+            under = f", {suite.title}" if suite and suite.prefix else ""
+            for row in board.rows_under(suite):
+                layer = ", ".join([row.layer.title, *names.words(row)])
+                scores = [cells.score_cell(row, c, metric, row.records) for c in (CLEAN, noisy)]
+                labels = [row.model, layer, METRIC_TITLES[metric] + under]
+                body.append([*labels, *scores, verdicts.get((row, noisy or CLEAN), "")])
+    header = ["Model", "Layer", "Metric", "Clean", "Noisy", "Verdict"]
+    title = f"On {', '.join(board.name for board in boards)}"
+    return Table("brief", title, [], header, body, 3, number="Summary")
+
+
 def _scores(board: Board, suite: SuiteColumns | None, studies: Sequence[Study]) -> Table:
     rows, metric = board.rows_under(suite), board.metric
     names, columns = Labeller(rows), {"Clean": CLEAN}

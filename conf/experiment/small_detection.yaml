@@ -1,0 +1,16 @@
+# @package _global_
+# YOLOv8n's rows of Tables III and IV, at a size and length that a CPU trains in hours.
+defaults:
+  - override /model: yolov8n
+
+data:
+  image_size: 160
+train:
+  epochs: 60
+  precision: bf16
+eval:
+  every: 10
+hydra:
+  sweeper:
+    params:
+      conv: conv,ddc
