@@ -18,6 +18,7 @@ from dendritic.section import (
     Seed,
     Share,
     Text,
+    as_list,
     require,
 )
 from dendritic.suites import Suite
@@ -63,11 +64,7 @@ def _formats_with(feature: str, value: object = True) -> str:
 
 
 def _noise_list(names: object) -> object:
-    return list(NOISES) if names == "all" else [names] if isinstance(names, str) else names
-
-
-def _as_list(names: object) -> object:
-    return names if isinstance(names, list) else [names]
+    return list(NOISES) if names == "all" else as_list(names)
 
 
 class ModelConfig(Section):
@@ -185,7 +182,7 @@ class TrainConfig(Section):
     noise_share: Share
     label_smoothing: Annotated[float, Field(ge=0, lt=1), Earlier(0.0)]
     keep: Annotated[Literal["last", "best"], Earlier("last")]
-    freeze: Annotated[list[Text], BeforeValidator(_as_list), Earlier([])]
+    freeze: Annotated[list[Text], BeforeValidator(as_list), Earlier([])]
     class_weights: Annotated[Literal["balanced"] | dict[Text, Amount] | None, Earlier(None)]
     checkpointing: Annotated[Literal["auto", True, False], UNHASHED]
     compile: Annotated[bool, UNHASHED]

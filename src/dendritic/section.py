@@ -41,6 +41,10 @@ class Section(BaseModel):
         return {}
 
 
+def as_list(given: object) -> object:
+    return given if isinstance(given, list) else [given]
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise ValueError(message)

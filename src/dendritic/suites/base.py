@@ -9,14 +9,14 @@ from pydantic import BaseModel, BeforeValidator, Field, model_validator
 from dendritic import own_code
 from dendritic.errors import choices_hint
 from dendritic.noise import Range
-from dendritic.section import UNHASHED, Earlier, Section, Seed, hashed, require
+from dendritic.section import UNHASHED, Earlier, Section, Seed, as_list, hashed, require
 
 Ranges = tuple[Range, ...]  # for each parameter, what an image draws from
 SEVERITIES = (1, 2, 3, 4, 5)
 
 
-def _as_list(names: object) -> object:
-    return None if names == "all" else [names] if isinstance(names, str) else names
+def _some_or_all(names: object) -> object:
+    return None if names in ("all", None) else as_list(names)
 
 
 class SuiteFacts(BaseModel):
@@ -42,7 +42,9 @@ class Suite(Section):
 
     kind: Annotated[str, Earlier("paper")]
     clean: Annotated[bool, UNHASHED] = True
-    names: Annotated[list[str] | None, BeforeValidator(_as_list), UNHASHED] = None  # None is all
+    names: Annotated[list[str] | None, BeforeValidator(_some_or_all), UNHASHED] = (
+        None  # None is all
+    )
     seed: Annotated[Seed, UNHASHED] = 0
     after_resize: Annotated[bool, Earlier(False)] = False
 
