@@ -2,7 +2,8 @@
 
     python benchmarks/their_trainer.py experiment=small_detection conv=conv seed=0
 
-It starts from our initial weights, with the same split, optimiser, schedule and augmentation.
+It starts from our initial weights, with the same split, optimiser, schedule and augmentation. On
+a CPU it trains in float32, whatever train.precision is.
 """
 
 import json
@@ -74,6 +75,9 @@ def their_training(job: list[str], folder: Path) -> Training:
     from ultralytics.models.yolo.detect import DetectionTrainer
 
     config, losses, marks = configured(*job), [], []
+    recipe = (config.conv.kind, config.train.optimizer, config.train.schedule, config.train.clip)
+    if recipe != ("conv", "adam", "linear", 10) or config.train.noise:
+        sys.exit("only conv=conv under the detection protocol, with no train.noise, is mirrored")
     found, model = Job.find(config), offline_yolo(config.model.arch)
     settings, augment, threads = config.train, config.train.augment, torch.get_num_threads()
 

@@ -13,5 +13,3 @@ train:
   label_smoothing: 0.2
   augment:
     shift: 0.0625
-eval:
-  every: 6

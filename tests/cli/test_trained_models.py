@@ -152,6 +152,19 @@ def test_a_layer_added_after_training_is_compared_with_the_runs_it_came_from(sca
     assert "no file matches" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("setting", ["train.keep=best", "data.test_fraction=0.3"])
+def test_an_added_layer_meets_its_parents_images_and_never_a_retrained_parent(setting):
+    write_class_folders("set", count=10)
+    assert train(*small("set", "data.val_fraction=0.2", setting)) == 0
+    (parent,) = runs()
+    added = ["train.epochs=0", f"model.weights={parent.weights}", "conv=shunt"]
+    assert train(*small("set", *added)) == 0
+    (comparison,) = report().comparisons
+    assert comparison.baseline.records[0].run.folder == parent.folder
+    parent.update_manifest(files=parent.manifest().files | {"weights.pt": "other"})
+    assert not report().comparisons and "trained again" in report().problems[0]
+
+
 def test_given_weights_are_compared_image_by_image():
     job = ["model=small_cnn", "data=digits", "data.limit=200", *QUIET]
     assert train(*job, "train.epochs=3", "train.batch_size=16", "noise=clean", "runs_dir=a") == 0

@@ -153,6 +153,16 @@ def test_filters_the_metric_and_the_output_folder(capsys):
     assert all(hint in error for hint in ("mean model?", "resnet18, vgg16", "metric f2"))
 
 
+def test_the_brief_table_has_every_row_with_or_without_noise(capsys, monkeypatch):
+    monkeypatch.setattr("dendritic.report.writing.write_report", lambda *_: None)
+    arm("conv=conv", [0.5, 0.51, 0.52]), arm("conv=ddc", [0.7, 0.72, 0.73])
+    arm("model=den noise=clean", [0.9])
+    assert tables.main(["runs", "-q"]) == 0
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert "VGG16 DDC accuracy (%) 71.67 ± 1.53 71.67 ± 1.53 better" in lines
+    assert "DEN Conv accuracy (%) 90.00" in lines
+
+
 def test_a_full_disk_leaves_the_old_page(monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, "No space left")

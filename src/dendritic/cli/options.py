@@ -96,11 +96,14 @@ def _own_file(group: str, path: Path) -> tuple[str | None, Settings]:
 def _anchor_paths(preset: Settings, folder: Path) -> None:
     """Those in its rows, its sweep and its defaults are relative to it too."""
 
+    def is_there(text: str) -> bool:
+        return "*" in text or (folder / text).exists()
+
     def anchored(key: str, value: Any) -> Any:
         if not isinstance(value, str) or key not in (*GROUPS, *_PATH_KEYS):
             return value
         texts = [text.strip() for text in value.split(",")]
-        if not all(is_file_option(t) if key in GROUPS else (folder / t).exists() for t in texts):
+        if not all(is_file_option(t) if key in GROUPS else is_there(t) for t in texts):
             return value
         return ",".join(str(folder / Path(text).expanduser()) for text in texts)
 

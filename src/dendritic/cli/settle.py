@@ -15,10 +15,13 @@ from dendritic.errors import DendriticError, choices_hint
 from dendritic.models import lent, names
 from dendritic.models.origin import origin_of
 from dendritic.models.restore import names_code, recorded_settings
+from dendritic.runs.folder import Run
 from dendritic.runs.identity import model_recipe
 from dendritic.runs.lineage import parent_run
 from dendritic.suites import Suite
 
+_SPLIT_KEYS = ["split", "split_seed", "test_fraction", "val_fraction", "limit", "copies"]
+_SPLIT_KEYS += ["group_column", "split_column", "id_column", "label_column"]
 _SAYS_NOTHING = ("data", "dataset", "labels", "classes", "obj", "train", "test", "annotations")
 
 
@@ -50,9 +53,18 @@ def _as_the_weights_expect(config: Config, given: Collection[str]) -> Config:
     origin, values = origin_of(config.model, config.runs_dir), config.model_dump()
     own: Settings = dict(zip(("mean", "std"), origin.normalisation or (), strict=False))
     own |= {"image_size": origin.image_size} if origin.image_size else {}
+    own |= _splits_of(origin.parent, config) if origin.parent else {}
     values["data"] |= {key: value for key, value in own.items() if f"data.{key}" not in given}
     values["seed"] = origin.parent.manifest().recipe["seed"] if origin.parent else 0
     return validate(values)
+
+
+def _splits_of(parent: Run, config: Config) -> Settings:
+    """On the data that trained a run, its weights are scored on that run's own splits."""
+    theirs, ours = recorded_settings(parent.manifest())["data"], config.data
+    roots = {root and Path(root).expanduser().resolve() for root in (theirs["root"], ours.root)}
+    is_its_data = theirs["format"] == ours.format and len(roots) == 1
+    return {key: theirs[key] for key in _SPLIT_KEYS if is_its_data}
 
 
 def _named_after_its_folder(config: Config) -> Config:

@@ -36,6 +36,7 @@ class Outcome:
     status: str = "pending"  # then done, skipped, outdated or failed
     job: Job | None = None
     error: str = ""
+    was_announced: bool = False
 
     def look(self, may_train: bool, if_done: str) -> None:
         """Find the run and see where it stands."""
@@ -177,6 +178,7 @@ def _one_by_one(outcomes: list[Outcome], task: TaskFunction, launch: Callable[..
             if len(outcomes) > 1:
                 seconds, words = time.perf_counter() - start, summary(outcome).partition("\n")[0]
                 log.info("%s: %s in %.0f s. %s", label, outcome.status, seconds, words)
+                outcome.was_announced = True
 
 
 def _all_at_once(outcomes: list[Outcome], task: TaskFunction, launcher: Callable[[], Any]) -> None:
@@ -212,6 +214,7 @@ def summary(outcome: Outcome) -> str:
     scores = outcome.job.scores()
     clean = [score for score in scores if score.condition.is_clean]
     noisy = [s.main_metric for s in scores if s.suite and s.condition.noise in s.suite.summary]
+    noisy = noisy or [score.main_metric for score in scores if score.suite]
     words = [f"clean {score.main_metric:.4f}" for score in clean]
     words += [f"noisy {sum(noisy) / len(noisy):.4f}"] if noisy else []
     words += [flag for score in clean for flag in score.flags]
@@ -237,7 +240,7 @@ def _show_choices(outcomes: list[Outcome]) -> None:
             print(f"{choice.subject}: {choice}")
 
 
-def show_outcomes(outcomes: list[Outcome]) -> int:
+def show_outcomes(outcomes: list[Outcome], quiet: bool = False) -> int:
     """One summary for the whole sweep. Returns the exit code."""
     from tabulate import tabulate
 
@@ -249,13 +252,11 @@ def show_outcomes(outcomes: list[Outcome]) -> int:
             o.job.run.folder.name if o.job else "",
         )
         for o in outcomes
+        if not (quiet and o.was_announced)
     ]
-    print(tabulate(rows, ("job", "status", "score", "run folder"), disable_numparse=True))
+    if rows:
+        print(tabulate(rows, ("job", "status", "score", "run folder"), disable_numparse=True))
     _show_choices(outcomes)
-    return show_failures(outcomes)
-
-
-def show_failures(outcomes: list[Outcome]) -> int:
     failures: dict[str, list[str]] = {}
     for outcome in outcomes:
         if outcome.error:

@@ -47,8 +47,8 @@ def main(argv: Sequence[str]) -> int:
     from dendritic.studies import all_studies
 
     report = Report.of(folder, all_studies(arguments.study or ()), filters, arguments.metric)
-    brief = [brief_table(report.boards, report.comparisons)]
-    for table in brief if arguments.quiet else report.paper_tables or report.sweep_tables:
+    brief = [brief_table(report.boards, report.comparisons)] if arguments.quiet else []
+    for table in brief or report.paper_tables or report.sweep_tables:
         if not table.is_detail:
             print(formats.terminal(table), flush=True)
     for finding in report.findings:

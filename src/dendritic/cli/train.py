@@ -6,7 +6,7 @@ from dendritic.cli.app import run_app
 from dendritic.cli.arguments import make_parser
 from dendritic.cli.compose import JobSpec, Request
 from dendritic.cli.console import command, show_log
-from dendritic.cli.sweep import run_sweep, show_failures, show_outcomes, survey
+from dendritic.cli.sweep import run_sweep, show_outcomes, survey
 from dendritic.errors import DendriticError
 
 EXAMPLES = (
@@ -26,18 +26,16 @@ def main(argv: Sequence[str]) -> int:
     )
 
     parser.add_argument("-q", "--quiet", action="store_true", help="one line for each job")
+    flags = parser.parse_intermixed_args(argv)
+    show_log(quiet=flags.quiet)
 
     def train(request: Request, specs: list[JobSpec], typed: str) -> int:
         if any(spec.config.run or spec.config.eval.draw for spec in specs):
             raise DendriticError("run= and eval.draw are for eval.py (dendritic-eval)")
-        flags = parser.parse_intermixed_args(argv)
         if flags.plan:
             from dendritic.cli.plan import show_plan  # late, since it imports torch
 
             return show_plan(survey(request, specs, may_train=True))
-        if flags.quiet:
-            show_log(quiet=True)
-        outcomes = run_sweep(request, specs, True, typed, flags.redo)
-        return show_failures(outcomes) if flags.quiet and specs[1:] else show_outcomes(outcomes)
+        return show_outcomes(run_sweep(request, specs, True, typed, flags.redo), flags.quiet)
 
     return run_app(parser, argv, True, train)

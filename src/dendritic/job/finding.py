@@ -63,7 +63,10 @@ class Job:
         watched = None
         if may_train and config.train.epochs and _is_watched(config, dataset):
             watched = choose_images(dataset, "val", seen, trains_here).split
-        scored = choose_images(dataset, config.eval.split, seen, trains_here)
+        earlier = None if config.train.epochs else run if config.run else origin.parent
+        is_repeat = trains_here and earlier and _has_scored(earlier, dataset, config.eval.split)
+        unwanted = set() if is_repeat else seen
+        scored = choose_images(dataset, config.eval.split, unwanted, trains_here)
         if config.task == "detection" and config.eval.max_detections is None:
             config = with_eval(config, max_detections=detection_cap(most_boxes(dataset.whole())))
         if config.noise.is_stored:
@@ -178,6 +181,12 @@ class Job:
                 "to train it again"
             )
         return done
+
+
+def _has_scored(run: Run, dataset: Dataset, split: str) -> bool:
+    """Its weights then meet the same images again, with the same leaks marked."""
+    content = dataset.splits[split].digest(dataset.classes) if split in dataset.splits else None
+    return any((s.condition.split, s.condition.content) == (split, content) for s in run.scores())
 
 
 def _is_watched(config: Config, dataset: Dataset) -> bool:

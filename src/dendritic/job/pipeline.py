@@ -52,6 +52,7 @@ def execute(job: Job, invocation: Invocation, progress: Progress) -> None:
                 history = loop.resume(stepper, run)
                 _begin(job, manifest, invocation, len(history) + 1, device)
             else:
+                _warn_of_a_lost_layer(manifest)
                 _begin(job, manifest, invocation, 0, device)
                 run.write_history([])
                 _finish(job, model)
@@ -89,6 +90,13 @@ def describe_work(job: Job, device: torch.device) -> str:
 
 def _kernel(job: Job, device: torch.device) -> str:
     return job.config.conv.kernel(device, hardware.DTYPES[job.recipe["train"]["precision"]])
+
+
+def _warn_of_a_lost_layer(manifest: Manifest) -> None:
+    trained_with = manifest.parent["conv"]["kind"] if manifest.parent else "conv"
+    if trained_with not in ("conv", manifest.recipe["conv"]["kind"]):
+        message = "These weights were trained with conv=%s, and conv=%s takes that layer's place."
+        log.warning(message, trained_with, manifest.names["conv"], extra=ONCE)
 
 
 def _begin(

@@ -18,7 +18,7 @@ import dendritic
 from dendritic.job.finding import Job
 from dendritic.models.build import normalisation
 from dendritic.runs.conditions import most_boxes
-from dendritic.runs.format import Manifest, Stretch
+from dendritic.runs.format import Manifest, Recipe, Stretch
 from dendritic.runs.identity import run_hash
 from dendritic.runs.revisions import REVISION
 from dendritic.training import hardware
@@ -32,10 +32,10 @@ class Invocation(NamedTuple):
 
 
 def new_manifest(job: Job, swapped: list[str]) -> Manifest:
-    config, dataset, parent = job.config, job.dataset, job.origin.parent
+    config, dataset = job.config, job.dataset
     contents = {name: split.digest(dataset.classes) for name, split in dataset.splits.items()}
     contents[job.scored.name] = job.conditions[0].content  # without any images left out
-    only_scores_it = parent and parent.status == "trained" and not config.train.epochs
+    parent, as_its_parent = _scored_training(job)
     return Manifest(
         hash=run_hash(job.recipe),
         task=config.task,
@@ -50,10 +50,25 @@ def new_manifest(job: Job, swapped: list[str]) -> Manifest:
         normalisation=normalisation(config),
         swapped_layers=swapped,
         stretches=[],
-        parent=parent.manifest().recipe if parent and only_scores_it else None,
+        parent=parent,
+        as_its_parent=as_its_parent,
         shares_sample=config.data.share_sample,
         wandb_id=uuid4().hex[:12],
     )
+
+
+def _scored_training(job: Job) -> tuple[Recipe | None, bool]:
+    """The training whose weights the job only scores, and whether on the very same input."""
+    holder = job.origin.parent
+    if job.config.train.epochs or holder is None or holder.status != "trained":
+        return None, False
+    theirs = holder.manifest()
+    keys = ("content", "image_size")
+    is_alike = all(job.recipe["data"][key] == theirs.recipe["data"][key] for key in keys)
+    is_alike = is_alike and normalisation(job.config) == theirs.normalisation
+    if theirs.recipe["train"]["epochs"]:
+        return theirs.recipe, is_alike
+    return theirs.parent, is_alike and theirs.as_its_parent
 
 
 def new_stretch(invocation: Invocation, first_epoch: int, device: torch.device) -> Stretch:

@@ -37,7 +37,8 @@ def weights_file(model: ModelConfig) -> Path | None:
 
 def origin_of(model: ModelConfig, runs_dir: str) -> Origin:
     if model.weights and not Path(model.weights).is_file():
-        raise DendriticError(f"model.weights={model.weights} is not a file")
+        hint = ". * works on the command line and in a row" if "*" in model.weights else ""
+        raise DendriticError(f"model.weights={model.weights} is not a file{hint}")
     if model.pretrained and model.source == "timm":
         return _of_the_hub(model)
     if (file := weights_file(model)) is None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import cache
+from importlib import import_module
 from itertools import product
 from types import ModuleType
 
@@ -11,6 +13,7 @@ from torch.nn import functional as F
 
 from dendritic.nn import kernels
 from dendritic.nn.gated import InputGatedConv2d
+from dendritic.nn.kernels import selfcheck
 from dendritic.nn.kernels.equation import widen
 from dendritic.nn.noise_level import (
     TINY,
@@ -23,6 +26,7 @@ from dendritic.nn.noise_level import (
     window_cosines,
 )
 
+_KERNEL = "dendritic.nn.kernels.cpu.denoising"
 _SMALLEST, _PIXELS_IN_CACHE = 8, 1 << 12
 # A window's side and step. Coarse grain needs the larger, which would blur a small image.
 _SMALL_WINDOW, _LARGE_WINDOW, _LARGE_IMAGE = (4, 1), (8, 4), 96
@@ -43,7 +47,29 @@ def _kernel_for(x: Tensor) -> ModuleType | None:
     """Large colour images on a CPU, where passes over memory would cost as much as a network."""
     if not _can_look_at(x) or x.shape[1] != 3 or _window(x) != _LARGE_WINDOW:
         return None
-    return kernels.denoising_kernel(x)
+    return _trusted_kernel() if kernels.is_raw_float32(x) else None
+
+
+@cache
+def _trusted_kernel() -> ModuleType | None:
+    def check() -> None:
+        kernel, generator = import_module(_KERNEL), torch.Generator().manual_seed(0)
+        x = (
+            torch.randn(1, 3, _LARGE_IMAGE, 99, generator=generator, device="cpu")
+            .float()
+            .clamp(-1, 1)
+        )
+        axes, half = cosines(3, x)[None], x.new_full((1, 1), 0.5)
+        gating = (x, axes, axes.mT, half, half)
+        found = [
+            kernel.without_impulses(x, _IMPULSE_GAP),
+            kernel.gated_windows(*gating, _VARIANCE_SHARES),
+        ]
+        true = [_medians_for_impulses(x), _gated(*gating)]
+        torch.testing.assert_close(found, true, atol=1e-2, rtol=0)
+
+    selfcheck.run_check("denoising", check)
+    return None if "denoising" in selfcheck.failures else import_module(_KERNEL)
 
 
 def _middle(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
@@ -68,6 +94,10 @@ def _without_impulses(x: Tensor) -> Tensor:
     x = x.contiguous()
     if kernel := _kernel_for(x):
         return kernel.without_impulses(x, _IMPULSE_GAP)
+    return _medians_for_impulses(x)
+
+
+def _medians_for_impulses(x: Tensor) -> Tensor:
     top, bottom, median = x.amax((2, 3), True), x.amin((2, 3), True), median_3x3(x)
     is_far = (x - median).abs() > _IMPULSE_GAP * (top - bottom)
     return torch.where(((x == top) | (x == bottom)) & is_far, median, x)

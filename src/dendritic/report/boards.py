@@ -131,11 +131,13 @@ class Row:
         return means
 
     def by_image(self, columns: Columns, seed: int) -> np.ndarray | None:
-        """For each image, the share of `columns` under which it was classified correctly."""
+        """Each image's part in the accuracy over `columns`. Related images count as one."""
         scores = [self.scores[column][seed] for column in columns]
         if not all("correct" in score.details for score in scores):
             return None
-        return np.mean([_correct(score) for score in scores], 0)
+        correct = np.mean([_correct(score) for score in scores], 0)
+        sums = np.bincount(scores[0].details.get("families", range(len(correct))), correct)
+        return sums * len(sums) / len(correct)
 
 
 def _correct(score: Score) -> np.ndarray:
@@ -245,14 +247,23 @@ def _average_levels(row: Row) -> None:
         first = scores[0]
         if first.suite and {s.condition.ranges for s in scores} == set(first.suite.levels):
             shared = [name for name in first.metrics if all(name in s.metrics for s in scores)]
-            correct = " ".join(score.details.get("correct", "") for score in scores).strip()
             mean = {
                 "metrics": {name: fmean(s.metrics[name] for s in scores) for name in shared},
                 "nonfinite": sum(score.nonfinite for score in scores),
                 "flags": [flag for flag in first.flags if all(flag in s.flags for s in scores)],
-                "details": {"correct": correct} if correct else {},
+                "details": _details_over_levels(scores),
             }
             row.scores[column][seed] = first.model_copy(update=mean)
+
+
+def _details_over_levels(scores: list[Score]) -> dict[str, Any]:
+    first = scores[0].details
+    details = {"families": first["families"]} if "families" in first else {}
+    if all("correct" in score.details for score in scores):
+        details["correct"] = " ".join(score.details["correct"] for score in scores)
+    if all(score.details.get("psnr") for score in scores):
+        details["psnr"] = fmean(score.details["psnr"] for score in scores)
+    return details
 
 
 def _named(boards: list[Board]) -> list[Board]:

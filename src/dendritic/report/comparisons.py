@@ -41,7 +41,7 @@ class Comparison:
             return None
         if len(seeds) == 1 and metric == "accuracy" and not self.row.epochs:
             mine, other = (row.by_image(columns, seeds[0]) for row in (self.row, self.baseline))
-            if mine is not None and other is not None:
+            if mine is not None and other is not None and len(mine) == len(other):
                 return Difference((mine - other).tolist(), theirs[seeds[0]], unit="image")
         return Difference(
             [ours[seed] - theirs[seed] for seed in seeds],

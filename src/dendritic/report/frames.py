@@ -8,7 +8,7 @@ import pandas as pd
 from dendritic.files import csv_text
 from dendritic.report.comparisons import Comparison
 from dendritic.report.labels import Labeller, differing_keys
-from dendritic.report.records import Record, typed
+from dendritic.report.records import Record, settings_of, typed
 from dendritic.report.sweep_tables import strength_text
 
 _COMPARISON_COLUMNS = ["model", "conv", "data", "condition", "pairs", "difference", "low", "high"]
@@ -18,12 +18,13 @@ _COMPARISON_COLUMNS += ["family", "family_size", "seeds_to_decide", "paired_by"]
 
 def scores_frame(records: Sequence[Record]) -> pd.DataFrame:
     """A row for each run, condition and metric, with a column for each setting that differs."""
-    keys = differing_keys([record.settings for record in records])
+    keys = differing_keys([settings_of(record.manifest.recipe) for record in records])
     return pd.DataFrame(row for record in records for row in _score_rows(record, keys))
 
 
 def _score_rows(record: Record, keys: list[str]) -> Iterator[dict[str, Any]]:
-    settings = {key: record.settings.get(key) for key in keys}
+    own = settings_of(record.manifest.recipe)
+    settings = {key: own.get(key) for key in keys}
     run = {"run": record.run.folder.name, **record.manifest.names, "seed": record.seed}
     run |= {key: typed(v) if isinstance(v, list) else v for key, v in settings.items()}
     classes, task = record.manifest.classes, record.manifest.task

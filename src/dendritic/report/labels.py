@@ -5,6 +5,7 @@ A name comes from the recipe, so a changed network never passes under a paper's 
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Any
 
 from dendritic.errors import counted
@@ -35,7 +36,6 @@ _WORDS = {
     "train.optimizer": "{}",
     "data.image_size": "{} px",
     "model.branches": "M = {}",
-    "model.initial_weights": "from other weights",
     "conv.after_training": "added after training",
     "conv.layers": "in {} layers",
     "eval.positive": "positive class {}",
@@ -82,6 +82,9 @@ def in_words(row: Row, key: str) -> str:
         return f"trained on {'all six noises' if len(value) == len(NOISES) else ', '.join(value)}"
     if key == "data.content":
         return f"{row.manifest.data.images.get('train', 0):,} training images"
+    if key == "model.initial_weights":
+        file = PurePath(row.manifest.config["model"].get("weights") or "weights.pt")
+        return f"from {'other weights' if file.name == 'weights.pt' else '/'.join(file.parts[-2:])}"
     if name == "code":
         return f"version {value[:4]}"
     phrase = _WORDS.get(key, name.rpartition(".")[2].replace("_", " ") + " {}")

@@ -42,8 +42,7 @@ class Record:
         own, parent = self.manifest.recipe, self.manifest.parent
         if parent is None:
             return own
-        network = own["model"] | {"initial_weights": parent["model"]["initial_weights"]}
-        if (network, own["data"]) == (parent["model"], parent["data"]):
+        if self.manifest.as_its_parent:
             if own["conv"] == parent["conv"]:
                 return parent
             if parent["conv"]["kind"] == "conv":  # which is then its baseline
@@ -54,12 +53,24 @@ class Record:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The recipe under its config keys, without the seed."""
-        return flatten({key: value for key, value in self.recipe.items() if key != "seed"})
+        return settings_of(self.recipe)
 
     @cached_property
     def arm(self) -> str:
         """Equal for runs that differ only in their seed."""
         return run_hash(self.settings)
+
+
+def settings_of(recipe: Recipe) -> dict[str, Any]:
+    return flatten({key: value for key, value in recipe.items() if key != "seed"})
+
+
+def _scores_replaced_weights(record: Record, records: dict[str, Record]) -> bool:
+    """Its parent was trained again, so the two would be compared as if they shared weights."""
+    manifest = record.manifest
+    parent = records.get(run_hash(manifest.parent or {})) if manifest.as_its_parent else None
+    held = parent.manifest.files.get(parent.run.weights.name) if parent else None
+    return held not in (None, manifest.recipe["model"]["initial_weights"])
 
 
 def read_records(folder: Path) -> tuple[list[Record], list[str]]:
@@ -84,6 +95,9 @@ def read_records(folder: Path) -> tuple[list[Record], list[str]]:
             first, record = sorted((first, record), key=lambda r: -len(r.scores))
             records[first.manifest.hash] = first
             problems.append(f"{record.run.folder} is the same run as {first.run.folder.name}")
+    for stale in [own for own in records.values() if _scores_replaced_weights(own, records)]:
+        problems.append(f"{stale.run.folder} scored a run that has since been trained again")
+        del records[stale.manifest.hash]
     problems += [
         f"{path.parent} is damaged (it has no manifest.json)"
         for path in sorted(folder.glob("*/history.json"))

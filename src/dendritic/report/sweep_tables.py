@@ -1,5 +1,6 @@
 """The tables that any sweep gets."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
@@ -48,18 +49,22 @@ def sweep_tables(
 
 def brief_table(boards: Sequence[Board], comparisons: Sequence[Comparison]) -> Table:
     """Every row's clean score and mean under noise, for the terminal."""
-    verdicts = {(c.row, c.columns): c.verdict for c in comparisons}
+    verdicts = defaultdict(list)
+    for c in comparisons:
+        is_usual = c.baseline is c.board.baseline(c.row)
+        verdicts[c.row, c.columns].append(c.verdict + ("" if is_usual else f" against {c.against}"))
     body = []
     for board in boards:
         names, metric = Labeller(board.rows), board.metric
         for suite in board.each_suite():
-            noisy = suite.summary if suite else ()
+            columns = (CLEAN, suite.summary) if suite else (CLEAN,)
             under = f", {suite.title}" if suite and suite.prefix else ""
             for row in board.rows_under(suite):
                 layer = ", ".join([row.layer.title, *names.words(row)])
-                scores = [cells.score_cell(row, c, metric, row.records) for c in (CLEAN, noisy)]
+                scores = [cells.score_cell(row, c, metric, row.records) for c in columns]
+                clean, noisy = scores[0], scores[1] if suite else ""
                 labels = [row.model, layer, METRIC_TITLES[metric] + under]
-                body.append([*labels, *scores, verdicts.get((row, noisy or CLEAN), "")])
+                body.append([*labels, clean, noisy, ", ".join(verdicts[row, columns[-1]])])
     header = ["Model", "Layer", "Metric", "Clean", "Noisy", "Verdict"]
     title = f"On {', '.join(board.name for board in boards)}"
     return Table("brief", title, [], header, body, 3, number="Summary")

@@ -57,6 +57,7 @@ class Manifest(BaseModel):
     kernel: str | None = None
     kept_epoch: int | None = None  # under train.keep=best
     parent: Recipe | None = None  # that of the run whose weights this one only scores
+    as_its_parent: bool = False  # on the data that trained them, prepared in the same way
     gates: dict[str, dict[str, float | None]] = {}
     stretches: list[Stretch]
     files: dict[str, str] = {}  # the hashes of the files that training left

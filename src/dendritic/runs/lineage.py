@@ -17,5 +17,6 @@ def parent_run(weights: str | None, runs_dir: str) -> Run | None:
     ):
         return holder
     content = file_digest(Path(weights))
-    runs = Run.readable_in(Path(runs_dir))
+    # One that trained comes before one that only scored the same weights.
+    runs = sorted(Run.readable_in(Path(runs_dir)), key=lambda r: not r[1].recipe["train"]["epochs"])
     return next((run for run, m in runs if m.files.get(run.weights.name) == content), None)

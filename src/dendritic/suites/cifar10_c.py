@@ -63,7 +63,8 @@ class Cifar10C(GradedSuite):
 
     @cached_property
     def _content(self) -> str:
-        return self._files.digest([name for name in self.titles if name in self._files])
+        names = dict.fromkeys([*self.summary(), *self.chosen])
+        return self._files.digest([name for name in names if name in self._files])
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"content": self._content}
@@ -78,13 +79,14 @@ class Cifar10C(GradedSuite):
         return fixed | super().idle_keys()
 
     def check(self, ids: Sequence[str], labels: Sequence[str]) -> None:
-        files, places = self._files, [image.partition("/") for image in ids]
+        places = [image.partition("/") for image in ids]
         is_test = all(split == "test" and number.isdecimal() for split, _, number in places)
         if not (is_test and labels and set(labels) <= set(CLASSES)):
             raise DendriticError(
                 "CIFAR-10-C holds CIFAR-10's test images, so it needs data=cifar10 and its "
                 "official test split. noise=cifar10_c_noises makes its four noises for any images"
             )
+        files = self._files
         theirs = files["labels"]
         for name in self.chosen:
             found, wanted = files[name], (len(theirs), 32, 32, 3)

@@ -121,6 +121,8 @@ class Classification(Task):
         answers = metrics.predicted_classes(predictions)
         if not self.config.train.epochs:  # with no seeds to compare, a report compares images
             details["correct"] = np.packbits(answers == split.labels).tobytes().hex()
+            distinct, families = np.unique(split.families, return_inverse=True)
+            details |= {"families": families.tolist()} if len(distinct) < len(split) else {}
         return Result(
             {name: scores[name] for name in names if scores[name] is not None},
             f"top-1 accuracy; precision, recall, F1 and AUROC {averaging}",

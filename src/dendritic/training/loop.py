@@ -102,7 +102,8 @@ def train(
             skipped_steps=int((counted == 0).sum()),
             seconds=round(time.perf_counter() - start, 3),
         )
-        if watched is not None and (epoch + 1) % (config.eval.every or 1) == 0:
+        is_due = (epoch + 1) % (config.eval.every or 1) == 0 or epoch + 1 == config.train.epochs
+        if watched is not None and is_due:
             predictions = task.predict(model.eval(), task.prepare(watched)[0])
             entry.validation = task.score(predictions, watched).metrics[task.main_metric]
             entry.validation_loss = task.validation_loss(predictions, watched)

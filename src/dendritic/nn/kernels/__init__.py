@@ -3,9 +3,7 @@
 import os
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from importlib import import_module
 from importlib.util import find_spec
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -34,21 +32,11 @@ def kernel_path(device: torch.device, dtype: torch.dtype, window_sum: str = "cha
     return "torch"
 
 
-def denoising_kernel(x: Tensor) -> ModuleType | None:
-    """For a CPU tensor. It takes raw memory, and gives no derivatives."""
+def is_raw_float32(x: Tensor) -> bool:
+    """Whether a fused kernel that takes raw memory, and gives no derivatives, may have it."""
     is_watched = torch._C._len_torch_dispatch_stack() or type(x) is not Tensor
-    has_tangents = torch.autograd.forward_ad._current_level >= 0
-    if is_watched or has_tangents or x.requires_grad or x.dtype != torch.float32:
-        return None
-    return _denoising_module() if _FUSED else None
-
-
-@cache
-def _denoising_module() -> ModuleType | None:
-    try:
-        return import_module("dendritic.nn.kernels.cpu.denoising")
-    except ImportError:  # the layers need torch alone
-        return None
+    needs_derivatives = x.requires_grad or torch.autograd.forward_ad._current_level >= 0
+    return _FUSED and x.dtype == torch.float32 and not (is_watched or needs_derivatives)
 
 
 @cache

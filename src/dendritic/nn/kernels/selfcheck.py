@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import cache
@@ -50,7 +50,7 @@ def triton_is_trusted(layer: Layer, needs: Needs) -> bool:
 
 def give_up(path: str, error: BaseException) -> None:
     failures[path] = f"{type(error).__name__}: {error}"
-    message = f"the {path} kernel failed its self-check, so DDC runs in plain torch"
+    message = f"the {path} kernel failed its self-check, so plain torch is used"
     warnings.warn(f"{message} ({failures[path]})", RuntimeWarning, stacklevel=2)
 
 
@@ -72,6 +72,11 @@ def _check_once(path: str, subject: Layer | torch.dtype, needs: Needs = None) ->
             for wanted in (None, (True, True), (False, True)):
                 _compare(fused_kernel(path, layer), layer, wanted)
 
+    run_check(path, check)
+
+
+def run_check(path: str, check: Callable[[], None]) -> None:
+    """If `check` raises, the path is given up."""
     # A thread of its own is outside the caller's autocast, inference mode and checkpointing.
     with ThreadPoolExecutor(1) as thread:
         checking = thread.submit(check)
@@ -86,7 +91,7 @@ def _check_once(path: str, subject: Layer | torch.dtype, needs: Needs = None) ->
 
 @cache
 def _say_compiling(path: str) -> None:
-    log.warning("Compiling DDC's %s kernels. They are kept on disk for next time.", path)
+    log.warning("Compiling the %s kernels. They are kept on disk for next time.", path)
 
 
 def _compare(kernel: Kernel, layer: Layer, needs: Needs) -> None:
