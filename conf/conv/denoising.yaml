@@ -1,2 +1,3 @@
 name: denoising
 kind: denoising
+after_training: null

@@ -165,6 +165,16 @@ def test_an_added_layer_meets_its_parents_images_and_never_a_retrained_parent(se
     assert not report().comparisons and "trained again" in report().problems[0]
 
 
+def test_the_robust_preset_is_noise_training_with_the_stem_added_afterwards(scans):
+    assert train(*small(scans, "experiment=robust", "noise=poisson", "runs_dir=preset")) == 0
+    assert train(*small(scans, "train.noise=gaussian", "noise=clean", "runs_dir=plain")) == 0
+    (plain,), (preset,) = runs("plain"), runs("preset")
+    added = ["train.epochs=0", f"model.weights={plain.weights}", "conv=denoising", "noise=poisson"]
+    assert train(*small(scans, *added, "eval.adapt_bn=true")) == 0
+    assert same_weights(plain, preset) and metrics(runs()[0]) == metrics(preset)
+    assert report().records[0].arm == report("preset").records[0].arm
+
+
 def test_given_weights_are_compared_image_by_image():
     job = ["model=small_cnn", "data=digits", "data.limit=200", *QUIET]
     assert train(*job, "train.epochs=3", "train.batch_size=16", "noise=clean", "runs_dir=a") == 0

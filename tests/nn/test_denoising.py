@@ -1,3 +1,4 @@
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from dendritic import DenoisingConv2d, add_denoising, add_noise
+from dendritic.nn import denoising
 from dendritic.nn.denoising import denoised, gated_windows, median_3x3
 from dendritic.nn.noise_level import NoiseLevel, noise_level, sample_windows
 
@@ -54,9 +56,20 @@ def test_the_gate_matches_a_loop_over_windows(height, width, side, step, fused, 
 
 
 def test_the_kernels_give_what_plain_torch_gives(two_threads):
+    assert denoising._trusted_kernel()
     noises = ("poisson", "salt_pepper", "gamma")
     x = torch.cat([unit(add_noise(PHOTO, name)) for name in noises])[..., :99, :157]
     torch.testing.assert_close(denoised(x), denoised(x.clone().requires_grad_()), atol=1e-5, rtol=0)
+
+
+def test_a_kernel_that_is_wrong_is_never_used(monkeypatch):
+    x = unit(add_noise(PHOTO, "poisson"))
+    expected = denoised(x.clone().requires_grad_())
+    monkeypatch.setattr("dendritic.nn.kernels.cpu.denoising.gated_windows", lambda x, *_: x)
+    monkeypatch.setattr("dendritic.nn.kernels.selfcheck.failures", {})
+    monkeypatch.setattr(denoising, "_trusted_kernel", cache(denoising._trusted_kernel.__wrapped__))
+    with pytest.warns(RuntimeWarning, match="denoising kernel failed"):
+        torch.testing.assert_close(denoised(x), expected)
 
 
 def test_it_finds_that_shot_noise_grows_with_brightness():

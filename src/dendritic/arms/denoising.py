@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from dendritic.arms.base import Arm
+from dendritic.section import Earlier
 
 if TYPE_CHECKING:
     from torch import nn
@@ -19,13 +20,17 @@ class Denoising(Arm):
     colour = "#009E73"
     is_linear_in_weights = True
 
+    after_training: Annotated[bool, Earlier(False)] = False
+
     def select(self, model: nn.Module) -> list[str]:
         from dendritic.nn.swap import select_convolutions
 
         return list(select_convolutions(model, "stem"))
 
     def apply(self, model: nn.Module, layers: list[str]) -> None:
-        from dendritic.nn import DenoisingConv2d
+        from dendritic.nn.denoising import AfterTrainingDenoisingConv2d, DenoisingConv2d
         from dendritic.nn.swap import swap
 
-        swap(model, layers, DenoisingConv2d)
+        swap(
+            model, layers, AfterTrainingDenoisingConv2d if self.after_training else DenoisingConv2d
+        )

@@ -54,17 +54,12 @@ def _kernel_for(x: Tensor) -> ModuleType | None:
 def _trusted_kernel() -> ModuleType | None:
     def check() -> None:
         kernel, generator = import_module(_KERNEL), torch.Generator().manual_seed(0)
-        x = (
-            torch.randn(1, 3, _LARGE_IMAGE, 99, generator=generator, device="cpu")
-            .float()
-            .clamp(-1, 1)
-        )
+        size = (1, 3, _LARGE_IMAGE, _LARGE_IMAGE + 3)
+        x = torch.randn(size, generator=generator, dtype=torch.float32, device="cpu").clamp(-1, 1)
         axes, half = cosines(3, x)[None], x.new_full((1, 1), 0.5)
         gating = (x, axes, axes.mT, half, half)
-        found = [
-            kernel.without_impulses(x, _IMPULSE_GAP),
-            kernel.gated_windows(*gating, _VARIANCE_SHARES),
-        ]
+        mended = kernel.without_impulses(x, _IMPULSE_GAP)
+        found = [mended, kernel.gated_windows(*gating, _VARIANCE_SHARES)]
         true = [_medians_for_impulses(x), _gated(*gating)]
         torch.testing.assert_close(found, true, atol=1e-2, rtol=0)
 
@@ -210,3 +205,10 @@ class DenoisingConv2d(InputGatedConv2d):
 
     def gate(self, input: Tensor) -> Tensor:
         return denoised(input)
+
+
+class AfterTrainingDenoisingConv2d(DenoisingConv2d):
+    """A plain convolution in training mode, so the network learns as if it were added later."""
+
+    def gate(self, input: Tensor) -> Tensor:
+        return input if self.training else denoised(input)
