@@ -18,6 +18,7 @@ from helpers import (
     SMALL_NET,
     assembled,
     config,
+    metrics,
     runs,
     same_weights,
     score,

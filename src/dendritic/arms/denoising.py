@@ -31,6 +31,5 @@ class Denoising(Arm):
         from dendritic.nn.denoising import AfterTrainingDenoisingConv2d, DenoisingConv2d
         from dendritic.nn.swap import swap
 
-        swap(
-            model, layers, AfterTrainingDenoisingConv2d if self.after_training else DenoisingConv2d
-        )
+        kind = AfterTrainingDenoisingConv2d if self.after_training else DenoisingConv2d
+        swap(model, layers, kind)
