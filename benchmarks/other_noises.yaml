@@ -1,0 +1,1 @@
+kind: other_noises.py:OtherNoises
