@@ -29,7 +29,7 @@ def main() -> None:
         for noise in ("clean", "gaussian", "salt_pepper", "poisson"):
             images = clean if noise == "clean" else add_noise(clean, noise)
             x = torch.from_numpy(images).permute(0, 3, 1, 2).to(DEVICE) / 255
-            times = in_turns([partial(plain, x), partial(ours, x)], DEVICE, 1.5, 5)
+            times = in_turns([partial(plain, x), partial(ours, x)], DEVICE, 4.0, 9)
             print(f"{name}, {batch} × {size} px, {noise}: {ratio_text(times[:, 1] / times[:, 0])}")
 
 
