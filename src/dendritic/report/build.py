@@ -58,6 +58,9 @@ class Report:
 
         layers = (record.manifest.layer for record in records)
         definitions = {layer.title: layer.definition for layer in layers if layer.definition}
+        for suite in (suite.facts for board in boards for suite in board.suites.values()):
+            names = ", ".join(suite.titles[name] for name in suite.summary)
+            definitions[suite.title[:1].upper() + suite.title[1:]] = f"The mean over: {names}."
         paper_tables: list[Table] = []
         for study in studies:
             tables = list(study.tables(boards, studies))

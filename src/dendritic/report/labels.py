@@ -53,7 +53,7 @@ def model_title(row: Row, studies: Sequence[Study]) -> str:
     if title is None:
         title = s["model.arch"] + (" (torchvision)" if s["model.source"] == "torchvision" else "")
         title += f" + {s['model.head']} head" if s["model.head"] != "native" else ""
-    return f"{title}, pretrained" if s["model.pretrained"] else title
+    return f"{title} (pretrained)" if s["model.pretrained"] else title
 
 
 def differing_keys(settings: Sequence[dict[str, Any]]) -> list[str]:
