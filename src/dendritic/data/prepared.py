@@ -130,15 +130,20 @@ def _cache(split: Split, cached: list[PreparedImages]) -> None:
     size = cached[0].offsets[-1]
     key = [_PIXELS_VERSION, split.images_digest, cached[0].stored_shapes.tolist()]
     folder = cache_dir(f"images/{digest(key)}")
+    files = [folder / f"{images.name}.rgb" for images in cached]
+    limit = float(os.environ.get("DENDRITIC_CACHE_GB", 8)) * 2**30
+    # Without waiting for a job that is making other conditions.
+    if limit and all(file.is_file() and file.stat().st_size == size for file in files):
+        for images, file in zip(cached, files, strict=True):
+            images.file = file
+        return
     with FileLock(folder / ".lock"):  # jobs that start together build it once
         for abandoned in folder.glob(".*.tmp"):
             abandoned.unlink()
-        limit = float(os.environ.get("DENDRITIC_CACHE_GB", 8)) * 2**30
         whole = {path for path in folder.glob("*.rgb") if path.stat().st_size == size}
         room = min(limit - size * len(whole), shutil.disk_usage(folder).free / 2) // size
         missing: dict[Path, PreparedImages] = {}
-        for images in cached if limit else ():
-            file = folder / f"{images.name}.rgb"
+        for images, file in zip(cached, files, strict=True) if limit else ():
             if file not in whole and len(missing) < room:
                 missing[file] = images
             images.file = file if file in whole or file in missing else None

@@ -46,7 +46,9 @@ def choices(records: Sequence[Record]) -> Iterator[Choice]:
     for record in records:
         if validation_score(record) is not None:
             names, content = record.manifest.names, record.manifest.contents.get("val", "")
-            arms = rivals[names["model"], names["conv"], names["data"], content]
+            # Training on noise is not a setting that clean images can choose.
+            alike = f"{content} {record.settings.get('train.noise')}"
+            arms = rivals[names["model"], names["conv"], names["data"], alike]
             arms.setdefault(record.arm, {})[record.seed] = record
     for (model, conv, data, _), arms in rivals.items():
         seeds = set.intersection(*map(set, arms.values()))
