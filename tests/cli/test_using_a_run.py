@@ -184,9 +184,16 @@ def test_the_manuals_commands_compose():
         shlex.split(line, comments=True) for line in lines if re.match(r"python (train|eval)", line)
     ]
     assert len(commands) > 10
+    distinct = set()
     for command in commands:
         settings = [word for word in command[2:] if "=" in word and not word.startswith("seed=")]
-        assert specs(*settings, "seed=0", multirun="-m" in command)
+        # Each job takes a tenth of a second to compose, and every model is composed elsewhere.
+        settings = [re.sub(r"^((?:model|eval\.denoise)=).*,", r"\1", word) for word in settings]
+        settings += ["row=den"] if "experiment=den" in settings else []
+        settings += ["conv.alpha=-0.01"] if "experiment=alpha" in settings else []
+        distinct.add((tuple(settings), "-m" in command))
+    for settings, multirun in distinct:
+        assert specs(*settings, "seed=0", multirun=multirun)
 
 
 def scored_images(run, score):

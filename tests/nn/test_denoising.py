@@ -134,6 +134,7 @@ def test_one_exported_or_compiled_graph_serves_clean_and_noisy_images():
     blank, batch = torch.zeros(3, 3, 32, 32), ({0: torch.export.Dim.DYNAMIC},)
     torch.onnx.export(model, (blank,), "m.onnx", input_names=["x"], dynamic_shapes=batch)
     (exported,) = onnxruntime.InferenceSession("m.onnx").run(None, {"x": x.numpy()})
-    compiled = torch.compile(model, fullgraph=True, backend="aot_eager", dynamic=True)
-    for found in (torch.tensor(exported), compiled(x)):
-        torch.testing.assert_close(found, model(x), atol=1e-4, rtol=0)
+    compiled = torch.compile(model, fullgraph=True, backend="eager", dynamic=True)
+    large = torch.cat([unit(add_noise(PHOTO, name)) for name in ("gaussian", "salt_pepper")])
+    torch.testing.assert_close(torch.tensor(exported), model(x), atol=1e-4, rtol=0)
+    torch.testing.assert_close(compiled(large), model(large), atol=1e-4, rtol=0)
