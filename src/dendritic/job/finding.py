@@ -63,9 +63,10 @@ class Job:
         watched = None
         if may_train and config.train.epochs and _is_watched(config, dataset):
             watched = choose_images(dataset, "val", seen, trains_here).split
-        earlier = None if config.train.epochs else run if config.run else origin.parent
-        is_repeat = trains_here and earlier and _has_scored(earlier, dataset, config.eval.split)
-        unwanted = set() if is_repeat else seen
+        unwanted, earlier = seen, run if config.run else origin.parent
+        may_repeat = seen and trains_here and not config.train.epochs
+        if may_repeat and earlier and _has_scored(earlier, dataset, config.eval.split):
+            unwanted = set()
         scored = choose_images(dataset, config.eval.split, unwanted, trains_here)
         if config.task == "detection" and config.eval.max_detections is None:
             config = with_eval(config, max_detections=detection_cap(most_boxes(dataset.whole())))

@@ -42,6 +42,8 @@ class SuiteColumns(NamedTuple):
 
     def joined(self, other: "SuiteColumns") -> "SuiteColumns":
         """Runs may have chosen different corruptions beyond the summary's."""
+        if list(other.facts.titles) == list(self.facts.titles):
+            return self
         titles = other.facts.titles | self.facts.titles
         return self._replace(facts=self.facts.model_copy(update={"titles": titles}))
 

@@ -81,10 +81,11 @@ class Suite(Section):
         return hashed(self) | own
 
     def facts(self) -> SuiteFacts:
+        shown = {*self.chosen, *self.summary()}
         return SuiteFacts(
             title=self.title,
             revision=self.revision,
-            titles={n: t for n, t in self.titles.items() if n in {*self.chosen, *self.summary()}},
+            titles={name: title for name, title in self.titles.items() if name in shown},
             summary=self.summary(),
             units=self.units,
             settings=hashed(self),

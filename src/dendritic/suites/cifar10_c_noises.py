@@ -7,9 +7,8 @@ from dendritic.suites.base import GradedSuite, Ranges
 
 
 def _impulse(x: np.ndarray, rng: np.random.Generator, share: float) -> np.ndarray:
-    """Unlike the DDC paper's salt and pepper, each channel draws by itself."""
-    draw = rng.random(x.shape, dtype=np.float32)
-    return np.where(draw < share, draw < share / 2, x)
+    """Salt and pepper in which each channel draws by itself."""
+    return noise.salt_pepper(x.reshape(-1, 1, 1), rng, share).reshape(x.shape)
 
 
 _NOISES = {
