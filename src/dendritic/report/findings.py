@@ -40,7 +40,7 @@ def _length(row: Row) -> int:
 
 
 def _points(value: float) -> str:
-    return f"{100 * value:+.1f}".replace("-", "−")
+    return f"{100 * value:+z.1f}".replace("-", "−")
 
 
 def _place(board: Board, row: Row) -> str:
