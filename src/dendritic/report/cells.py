@@ -55,7 +55,7 @@ def scale(metric: str) -> int:
 
 
 def number(value: float, metric: str, sign: str = "") -> str:
-    return f"{value * scale(metric):{sign}.{4 if metric.startswith('map') else 2}f}"
+    return f"{value * scale(metric):{sign}z.{4 if metric.startswith('map') else 2}f}"
 
 
 def mean_and_std(values: Collection[float], metric: str) -> str:
