@@ -1,8 +1,8 @@
 """Detection against ultralytics' own trainer and validator, and mAP against faster-coco-eval.
 
-    python benchmarks/detection.py VOC_ROOT [tracking] [epoch] [scoring] [map]
+    python benchmarks/detection.py VOC_ROOT [epoch] [scoring] [map]
 
-`scoring` uses the detector that `tracking` trains, so that NMS has realistic work.
+`scoring` first trains a detector briefly, so that NMS has realistic work.
 """
 
 import argparse
@@ -37,7 +37,7 @@ PLAIN = [
     "train.augment.shift=0",
     "train.augment.hsv=[0,0,0]",
 ]
-TRACKING = [
+BRIEFLY = [
     "data.image_size=128",
     "train.epochs=30",
     "train.warmup=0",
@@ -105,29 +105,21 @@ def compare_map(job: list[str], folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root")
-    parser.add_argument("parts", nargs="*", default=["tracking", "epoch", "scoring", "map"])
-    parser.add_argument("--keep", type=Path, help="a folder that keeps the runs between calls")
+    parser.add_argument("parts", nargs="*", default=["epoch", "scoring", "map"])
+    parser.add_argument("--keep", type=Path, help="a folder that keeps that detector between calls")
     options = parser.parse_args()
     job = [f"model={MODEL}", f"data.root={options.root}", "wandb.mode=off"]
     print(hardware())
     fresh = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
     with tempfile.TemporaryDirectory() as name, fresh:
         folder = Path(name)
-        trained = (options.keep or folder) / "tracking"
-        if "tracking" in options.parts:
-            mine = fresh.submit(our_training, job + TRACKING, trained).result()
-            theirs = fresh.submit(their_training, job + TRACKING, folder / "yolo_tracking").result()
-            for who, (losses, _, scores) in {"dendritic": mine, "ultralytics": theirs}.items():
-                score = scores["last"]["map50"]
-                shown = ", ".join(f"{losses[epoch - 1]:.2f}" for epoch in (1, 5, 10, 20, 30))
-                print(
-                    f"{who}: loss at epochs 1, 5, 10, 20, 30: {shown}; training mAP@0.5 {score:.3f}"
-                )
         if "epoch" in options.parts:
             a = fresh.submit(our_training, job + EPOCH, folder / "epoch").result()[1][-1]
             b = fresh.submit(their_training, job + EPOCH, folder / "yolo_epoch").result()[1][-1]
             print(f"second epoch: {a:.1f} s, ultralytics {b:.1f} s, {b / a:.2f}× as fast")
         if "scoring" in options.parts:
+            trained = options.keep or folder / "trained"
+            fresh.submit(our_training, job + BRIEFLY, trained).result()
             run, few = Run.all_in(trained)[0].folder, [*job, "data.limit=32"]
             a, b = (
                 fresh.submit(f, few, run, folder / f.__name__).result()

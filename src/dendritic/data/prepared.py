@@ -132,15 +132,19 @@ def _cache(split: Split, cached: list[PreparedImages]) -> None:
     folder = cache_dir(f"images/{digest(key)}")
     files = [folder / f"{images.name}.rgb" for images in cached]
     limit = float(os.environ.get("DENDRITIC_CACHE_GB", 8)) * 2**30
+
+    def whole_files() -> set[Path]:
+        return {path for path in folder.glob("*.rgb") if path.stat().st_size == size}
+
     # Without waiting for a job that is making other conditions.
-    if limit and all(file.is_file() and file.stat().st_size == size for file in files):
+    if limit and whole_files() >= set(files):
         for images, file in zip(cached, files, strict=True):
             images.file = file
         return
     with FileLock(folder / ".lock"):  # jobs that start together build it once
         for abandoned in folder.glob(".*.tmp"):
             abandoned.unlink()
-        whole = {path for path in folder.glob("*.rgb") if path.stat().st_size == size}
+        whole = whole_files()
         room = min(limit - size * len(whole), shutil.disk_usage(folder).free / 2) // size
         missing: dict[Path, PreparedImages] = {}
         for images, file in zip(cached, files, strict=True) if limit else ():
