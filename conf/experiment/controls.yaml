@@ -1,17 +1,21 @@
 # @package _global_
-# Each layer against Conv, alone and under each control.
+# The layers and the usual remedies for noise, on the network of experiment=converged.
 defaults:
-  - override /model: yolo11n_cls
+  - /protocol/converged@_global_
+  - override /model: small_cnn
+  - override /data: cifar10
 
-train:
-  epochs: 12
-  precision: fp32
 rows:
-  control_none: ""
-  control_adapt_bn: eval.adapt_bn=true
-  control_denoise: eval.denoise=median
-  control_train_noise: train.noise=[gaussian] # one noise, so that the other five stay unseen
+  control_none: conv=conv
+  default_alpha: conv=ddc
+  best_negative_alpha: conv=ddc conv.alpha=-0.001 # both by noisy accuracy on the validation split
+  best_positive_alpha: conv=ddc conv.alpha=0.01
+  shunting: conv=shunt
+  control_median: conv=conv eval.denoise=median
+  control_tv: conv=conv eval.denoise=tv
+  control_nl_means: conv=conv eval.denoise=nl_means
+  control_train_noise: conv=conv train.noise=[gaussian] # one noise, so that five stay unseen
 hydra:
   sweeper:
     params:
-      conv: conv,ddc,shunt
+      seed: 0,1,2,3,4

@@ -33,7 +33,7 @@ def identity(settings):
         ("alpha", 21),
         ("short_classification", 18),
         ("short_detection", 6),
-        ("controls", 18),
+        ("controls", 30),
     ],
 )
 def test_presets_train_each_distinct_run_once(experiment, trainings):
