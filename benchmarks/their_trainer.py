@@ -7,6 +7,7 @@ a CPU it trains in float32, whatever train.precision is.
 """
 
 import json
+import shutil
 import sys
 import tempfile
 import time
@@ -44,7 +45,7 @@ def export(job: list[str], split_name: str, folder: Path, noise: str = "clean") 
             small = resize(split.image(index), np.rint(split.sizes[index] * scale).clip(1))
             Image.fromarray(small).save(folder / f"images/{index}.bmp")
         elif noise == "clean":
-            (folder / f"images/{index}.jpg").write_bytes(split.images[index].read_bytes())
+            shutil.copyfile(split.images[index], folder / f"images/{index}.jpg")
         else:  # BMP is the quickest format that keeps the noise
             Image.fromarray(add_noise(split.image(index)[None], noise, index)[0]).save(
                 folder / f"images/{index}.bmp"
