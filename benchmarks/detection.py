@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from common import DEVICE, configured, hardware, seconds
 from faster_coco_eval import COCO, COCOeval_faster
-from their_trainer import Training, export, offline_yolo, their_training
+from their_trainer import export, offline_yolo, their_training
 
 from dendritic.cli import evaluate, train
 from dendritic.data import load_dataset
@@ -48,12 +48,11 @@ BRIEFLY = [
 EPOCH = ["data.limit=80", "train.epochs=2", "train.augment.mosaic_until=1", "noise=clean"]
 
 
-def our_training(job: list[str], folder: Path) -> Training:
+def our_training(job: list[str], folder: Path) -> Run:
     if train.main([*job, f"runs_dir={folder}"]):
         sys.exit("training failed")
     (run,) = Run.all_in(folder)
-    losses, times = zip(*((e.loss, e.seconds) for e in run.history()), strict=True)
-    return Training(list(losses), list(times), {"last": run.scores()[0].metrics})
+    return run
 
 
 def their_scoring(job: list[str], run: Path, folder: Path) -> float:
@@ -114,13 +113,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, fresh:
         folder = Path(name)
         if "epoch" in options.parts:
-            a = fresh.submit(our_training, job + EPOCH, folder / "epoch").result()[1][-1]
-            b = fresh.submit(their_training, job + EPOCH, folder / "yolo_epoch").result()[1][-1]
+            mine = fresh.submit(our_training, job + EPOCH, folder / "epoch").result()
+            theirs = fresh.submit(their_training, job + EPOCH, folder / "yolo_epoch").result()
+            a, b = mine.history()[-1].seconds, theirs.seconds[-1]
             print(f"second epoch: {a:.1f} s, ultralytics {b:.1f} s, {b / a:.2f}× as fast")
         if "scoring" in options.parts:
             trained = options.keep or folder / "trained"
-            fresh.submit(our_training, job + BRIEFLY, trained).result()
-            run, few = Run.all_in(trained)[0].folder, [*job, "data.limit=32"]
+            run = fresh.submit(our_training, job + BRIEFLY, trained).result().folder
+            few = [*job, "data.limit=32"]
             a, b = (
                 fresh.submit(f, few, run, folder / f.__name__).result()
                 for f in (our_scoring, their_scoring)

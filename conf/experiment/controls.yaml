@@ -1,9 +1,7 @@
 # @package _global_
 # The layers and the usual remedies for noise, on the network of experiment=converged.
 defaults:
-  - /protocol/converged@_global_
-  - override /model: small_cnn
-  - override /data: cifar10
+  - converged
 
 rows:
   control_none: conv=conv
