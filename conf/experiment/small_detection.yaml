@@ -7,7 +7,6 @@ data:
   image_size: 160
 train:
   epochs: 60
-  precision: bf16
 eval:
   every: 10
 hydra:

@@ -47,6 +47,7 @@ def test_every_option_composes():
                 f"{group}={option}",
                 "seed=0",
                 *["row=den"] * (group == "experiment" and option == "den"),
+                *["data.root=images"] * (option == "pretrained_stem"),
             )
             for option in options(group)
         )
