@@ -12,54 +12,67 @@ from helpers import assembled, runs, small, train, weights, write
 from dendritic.arithmetic import memory_layout
 from dendritic.errors import DendriticError
 from dendritic.nn.kernels import selfcheck
-from dendritic.training import hardware, nvidia
-from dendritic.training.replay import Replay
+from dendritic.training import hardware, nvidia, replay
 from dendritic.training.stepper import Stepper
 
 
-def capturing(fault=None, calls=None):
-    """Like torch's function, it warms up on the sample, and replaces the module's `forward`."""
+def recording(fault, calls):
+    """Runs each piece of work again where a GPU would replay it."""
 
-    def capture(module, sample, allow_unused_input):
-        for _ in range(3):
-            module(*sample)
+    def record(forward, rest):
+        forward(), rest()
         if fault == "illegal":
             raise RuntimeError("operation not permitted when stream is capturing\nmore")
-        forward = module.forward
+        graphs = forward.__self__
 
-        def replay(x):
-            calls.append(len(x))
-            return forward(sample[0] if fault == "frozen input" else x)
+        def replay_forward():
+            calls.append(len(graphs._x))
+            if fault == "frozen input":
+                graphs._x.zero_()
+            elif fault == "frozen rate":
+                graphs._lr.zero_()
+            forward()
 
-        module.forward = replay
-        return module
+        return replay_forward, rest
 
-    return capture
+    return record
 
 
-@pytest.mark.parametrize("fault", [None, "frozen input", "illegal"])
+@pytest.mark.parametrize("fault", [None, "frozen input", "frozen rate", "illegal"])
 def test_a_replayed_run_resumes_and_ends_as_an_eager_one(scans, fault, monkeypatch, capsys):
-    job, calls = small(scans, "conv=ddc", "train.batch_size=10", "noise=clean"), []
+    job = small(scans, "conv=ddc", "train.batch_size=10", "train.optimizer=sgd", "noise=clean")
+    calls = []
     assert train(*job, "runs_dir=eager") == 0
-    monkeypatch.setattr(torch.cuda, "make_graphed_callables", capturing(fault, calls))
+    monkeypatch.setattr(replay, "record", recording(fault, calls))
     monkeypatch.setattr(Stepper, "_wants_a_graph", lambda _: True)
     with monkeypatch.context() as patch:
         patch.setattr("dendritic.cli.progress.JobProgress.epoch_done", lambda *_: 1 / 0)
         assert train(*job) == 1
     capsys.readouterr()
     assert train(*job) == 0
-    torch.testing.assert_close(weights(*runs()), weights(*runs("eager")), rtol=0, atol=0)
+    rounding = 0 if fault else 1e-5  # a graph holds its learning rate in float32
+    torch.testing.assert_close(weights(*runs()), weights(*runs("eager")), rtol=0, atol=rounding)
     assert capsys.readouterr().err.count("without a CUDA graph") == bool(fault)
-    # In each stretch: the proof, then three whole batches. The last two images are not replayed.
-    assert calls == {None: [10] * 8, "frozen input": [10] * 2, "illegal": []}[fault]
+    # In each stretch: the proof, then the second and third batch. The last is smaller.
+    assert calls == [10] * {None: 6, "illegal": 0}.get(fault, 2)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_real_graph_is_captured(scans):
-    model, _, _ = assembled(*small(scans, "conv=ddc"))
-    replay = Replay(model.cuda(), "bf16")
-    replay(torch.randn(8, 3, 16, 16, device="cuda").to(memory_format=torch.channels_last))
-    assert replay.graphed is not None
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "train.optimizer=sgd train.precision=fp32 train.lr=0.05 train.clip=1",
+        "train.optimizer=adamw train.precision=bf16",
+        "train.optimizer=sgd train.precision=fp16 train.lr=0.05",
+    ],
+)
+def test_real_graphs_train_as_eager_steps_do(scans, settings, capsys):
+    job = small(scans, "device=cuda", "train.batch_size=6", "noise=clean", *settings.split())
+    for graph in ("true", "false"):
+        assert train(*job, f"train.cuda_graph={graph}", f"runs_dir={graph}") == 0
+    assert "without a CUDA graph" not in capsys.readouterr().err
+    replayed, eager = ([e.loss for e in runs(name)[0].history()] for name in ("true", "false"))
+    assert replayed == pytest.approx(eager, rel=0.02)
 
 
 def test_a_graph_that_cannot_be_had_is_refused(scans, capsys):

@@ -1,19 +1,23 @@
 """One optimiser step, undone on the device if anything in it was not finite."""
 
 import math
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from dendritic.config import Precision, TrainConfig
 from dendritic.errors import DendriticError, choices_hint
 from dendritic.tasks.base import Batch, Task
+from dendritic.training.hardware import autocast
 from dendritic.training.memory import activation_bytes
-from dendritic.training.replay import Forward, Replay
+from dendritic.training.replay import Replay
 
 # Activations past this share of a GPU's memory turn gradient checkpointing on.
 CHECKPOINTING_SHARE = 0.6
@@ -69,14 +73,23 @@ def make_optimizer(model: nn.Module, train: TrainConfig) -> torch.optim.Optimize
     return optimizer
 
 
-class _Buffers:
+@contextmanager
+def _restoring(values: Iterable[Any]) -> Iterator[None]:
+    saved = [(t.data, t.data.clone()) for t in values if isinstance(t, Tensor)]
+    try:
+        yield
+    finally:
+        for tensor, value in saved:
+            tensor.copy_(value)
+
+
+class _Statistics:
     """Batch norm's statistics, as one vector."""
 
     def __init__(self, model: nn.Module, device: torch.device) -> None:
         norms = [m for m in model.modules() if isinstance(m, nn.modules.batchnorm._NormBase)]
         self.live = [b for m in norms for b in m.buffers(recurse=False) if b.is_floating_point()]
         self.live = self.live or [torch.zeros(1, device=device)]
-        self.counters = [m.num_batches_tracked for m in norms if m.num_batches_tracked is not None]
         self._staging = self.read()
         self._pieces = list(self._staging.split([len(buffer) for buffer in self.live]))
 
@@ -96,14 +109,15 @@ class Stepper:
         self.best: dict[str, Tensor] = {}  # the weights of the best validation epoch
         self.optimizer: Any = make_optimizer(model, self.train)
         self.scaler = torch.amp.GradScaler(task.device.type, enabled=precision == "fp16")
-        self._parameters, self._buffers = list(model.parameters()), _Buffers(model, task.device)
+        self._parameters = list(model.parameters())
+        self.statistics = _Statistics(model, task.device)
         self._recomputes = self._wants_checkpointing() and self._start_checkpointing()
-        self._forward: Callable[[Tensor], Any] = Forward(model, precision)
-        if self._wants_a_graph():
-            self._forward = Replay(model, precision)
-        elif self.train.compile:
+        # Weakly, or a sweep's next job would start with this one still on the GPU.
+        self.replay = Replay(weakref.proxy(self)) if self._wants_a_graph() else None
+        self._network: Callable[[Tensor], Any] = model
+        if self.train.compile:
             torch.compiler.reset()  # or a sweep's later jobs meet the limit on recompilations
-            self._forward = Forward(torch.compile(model), precision)
+            self._network = torch.compile(model)
 
     def begin_epoch(self) -> None:
         self.model.train()
@@ -126,14 +140,16 @@ class Stepper:
     def _wants_a_graph(self) -> bool:
         # A graph has one set of gradients, so a second pass would overwrite the first one's.
         is_plain = self.train.accumulate == 1 and not (self._recomputes or self.train.compile)
-        is_possible = self.task.device.type == "cuda" and is_plain
+        is_fused = self.optimizer.defaults.get("fused", False)
+        is_possible = self.task.device.type == "cuda" and is_plain and is_fused
         if self.train.cuda_graph == "auto":
             # A user's own code may make choices in Python, which a graph would freeze.
             is_safe = is_possible and not self.task.config.own_code
             return is_safe and self._share_of_the_gpu < GRAPH_SHARE
         if self.train.cuda_graph and not is_possible:
             raise DendriticError(
-                "train.cuda_graph needs an NVIDIA GPU, and no accumulate, checkpointing or compile"
+                "train.cuda_graph needs an NVIDIA GPU, and no accumulate, checkpointing, compile "
+                "or Muon"
             )
         return self.train.cuda_graph
 
@@ -146,9 +162,53 @@ class Stepper:
             raise DendriticError("this model has no checkpointing. Use train.accumulate") from error
         return True
 
-    def _update(self, lr: float, ok: Tensor, norm: Tensor) -> None:
+    def __call__(self, passes: Sequence[Batch], lr: float) -> Tensor:
+        """The loss summed over the images and their count, or zeros if the step was skipped.
+
+        A third number is 1 if the step is a sign of divergence. Nothing here waits for the device.
+        """
+        return self.replay(passes[0], lr) if self.replay else self.eager(passes, lr)
+
+    def eager(self, passes: Sequence[Batch], lr: float) -> Tensor:
+        images, before = sum(len(batch["img"]) for batch in passes), self.statistics.read()
+        total = before.new_zeros(())
+        self.optimizer.zero_grad()
+        for batch in passes:
+            loss, objective = self.loss(self.forward(batch["img"]), batch, images)
+            # A recomputation would move batch norm's statistics again.
+            with _restoring(self.model.buffers() if self._recomputes else []):
+                objective.backward()
+            total += loss.detach()
+        return self.conclude(total, images, lr, before)
+
+    def forward(self, x: Tensor) -> Any:
+        with autocast(x.device, self.precision):
+            return self._network(x)
+
+    def loss(self, output: Any, batch: Batch, images: int) -> tuple[Tensor, Any]:
+        """Summed over the batch, and as it is differentiated in a step of `images`."""
+        loss = self.task.loss(output, batch, self.model)
+        return loss, self.scaler.scale(loss / images if self.task.averages_loss else loss)
+
+    def gradients(self) -> list[Tensor]:
+        return [p.grad for p in self._parameters if p.grad is not None]
+
+    def conclude(self, loss: Tensor, images: int, lr: float | Tensor, before: Tensor) -> Tensor:
+        """Applies the gradients, or else puts batch norm's statistics back to `before`."""
+        self.scaler.unscale_(self.optimizer)
+        norm, after = nn.utils.get_total_norm(self.gradients()), self.statistics.read()
+        forward_ok = loss.isfinite() & after.isfinite().all()
+        ok = forward_ok & norm.isfinite()
+        self._update(lr, ok, norm)
+        self.scaler.update()
+        self.statistics.write(torch.where(ok, after, before))
+        # In float16, gradients overflow whenever the loss scale probes its limit.
+        healthy = forward_ok if self.precision == "fp16" else ok
+        return torch.stack([torch.where(ok, loss, 0), ok * float(images), (~healthy).float()])
+
+    def _update(self, lr: float | Tensor, ok: Tensor, norm: Tensor) -> None:
         for group in self.optimizer.param_groups:
-            group["lr"] = lr
+            group.update(lr=lr, capturable=isinstance(lr, Tensor))
         clip = self.train.clip
         if self.task.device.type != "mps" and self.optimizer.defaults.get("fused"):
             self.optimizer.found_inf = (~ok).float()
@@ -159,34 +219,16 @@ class Stepper:
                 nn.utils.clip_grads_with_norm_(self._parameters, clip, norm)
             self.optimizer.step()
 
-    def __call__(self, passes: Sequence[Batch], lr: float) -> Tensor:
-        """The loss summed over the images and their count, or zeros if the step was skipped.
-
-        A third number is 1 if the step is a sign of divergence. Nothing here waits for the device.
-        """
-        images, before = sum(len(batch["img"]) for batch in passes), self._buffers.read()
-        total = before.new_zeros(())
-        self.optimizer.zero_grad()
-        for batch in passes:
-            loss = self.task.loss(self._forward(batch["img"]), batch, self.model)
-            after = self._buffers.read()
-            counts = [counter.clone() for counter in self._buffers.counters if self._recomputes]
-            self.scaler.scale(loss / images if self.task.averages_loss else loss).backward()
-            if counts:  # the recomputation moved batch norm's statistics again
-                self._buffers.write(after)
-                torch._foreach_copy_(self._buffers.counters, counts)
-            total += loss.detach()
-
-        self.scaler.unscale_(self.optimizer)
-        norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
-        forward_ok = total.isfinite() & after.isfinite().all()
-        ok = forward_ok & norm.isfinite()
-        self._update(lr, ok, norm)
-        self.scaler.update()
-        self._buffers.write(torch.where(ok, after, before))
-        # In float16, gradients overflow whenever the loss scale probes its limit.
-        healthy = forward_ok if self.precision == "fp16" else ok
-        return torch.stack([torch.where(ok, total, 0), ok * float(images), (~healthy).float()])
+    @contextmanager
+    def leaving_no_trace(self) -> Iterator[None]:
+        """All that a step changes is put back, in place."""
+        device, moments = self.task.device, tree_leaves(list(self.optimizer.state.values()))
+        scale = [getattr(self.scaler, name, None) for name in ("_scale", "_growth_tracker")]
+        with (
+            _restoring([*self._parameters, *self.model.buffers(), *moments, *scale]),
+            torch.random.fork_rng([device] if device.type == "cuda" else []),
+        ):
+            yield
 
     def state_dict(self) -> dict[str, Any]:
         parts = {
