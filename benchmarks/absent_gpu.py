@@ -8,9 +8,9 @@ from triton.backends.compiler import GPUTarget
 
 from dendritic.nn import kernels
 from dendritic.nn.kernels import selfcheck
-from dendritic.nn.kernels.cuda import programs
+from dendritic.nn.kernels.cuda import gates, products
 
-PROGRAMS = ("output", "window_terms", "input_gradient", "weight_gradient")
+PROGRAMS = [*vars(products).values(), *vars(gates).values()]
 
 
 class AbsentGpu:
@@ -25,7 +25,7 @@ class AbsentGpu:
         )
         triton.runtime.driver.set_active(self)
         kernels.kernel_path = lambda *_: "triton"
-        selfcheck.triton_is_trusted = lambda *_: True  # a check needs results
+        selfcheck._check_triton = lambda *_: None  # a check needs results
 
     def get_current_device(self) -> int:
         return self.card
@@ -42,7 +42,7 @@ class AbsentGpu:
     def take_kernels(self) -> list[Any]:
         """Those compiled since the last call."""
         found = []
-        for program in (getattr(programs, name) for name in PROGRAMS):
+        for program in (each for each in PROGRAMS if isinstance(each, triton.JITFunction)):
             found += program.device_caches[self.card][0].values()
             program.device_caches.clear()
         kernels._route.cache_clear()

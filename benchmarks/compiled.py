@@ -1,4 +1,4 @@
-"""What Triton makes of the kernels for a layer. Needs no GPU.
+"""What Triton makes of the fused kernel for a layer. Needs no GPU.
 
 A layer is CHANNELS,FILTERS,KERNEL,STRIDE,PRECISION,CARD. "Instructions" are those of the innermost
 loop that holds the matrix products, and "products" are its tensor-core instructions.
@@ -18,6 +18,7 @@ from absent_gpu import AbsentGpu
 from tabulate import tabulate
 
 from dendritic import DendriticConv2d
+from dendritic.nn.kernels import cuda
 
 LAYERS = ["24,144,1,1,bf16,86", "256,256,3,1,bf16,86", "32,64,3,2,bf16,86", "16,16,3,1,bf16,86"]
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "tf32": torch.float32}
@@ -63,6 +64,7 @@ def main() -> None:
     parser.add_argument("layers", nargs="*", default=LAYERS)
     parser.add_argument("--json", action="store_true")
     options, gpu, rows = parser.parse_args(), AbsentGpu(), []
+    cuda.choose = lambda _: cuda.Fused
     for text in options.layers:
         *numbers, precision, card = text.split(",")
         channels, filters, kernel, stride = map(int, numbers)

@@ -122,9 +122,9 @@ def test_removing_a_parametrisation_keeps_the_gate(swap):
 @pytest.fixture
 def unchecked(monkeypatch):
     monkeypatch.setattr(selfcheck, "failures", {})
-    selfcheck._check_once.cache_clear()
+    selfcheck._check_numba.cache_clear()
     yield
-    selfcheck._check_once.cache_clear()
+    selfcheck._check_numba.cache_clear()
 
 
 @pytest.mark.parametrize("fault", ["absent", "wrong"])

@@ -21,8 +21,8 @@ import triton
 import triton.language as tl
 
 from dendritic.nn.kernels import cuda
-from dendritic.nn.kernels.cuda.launch import Launch
-from dendritic.nn.kernels.cuda.programs import for_tf32
+from dendritic.nn.kernels.cuda.launch import Launch, divisor
+from dendritic.nn.kernels.cuda.products import for_tf32
 
 GPU = torch.cuda.is_available()
 DEVICE = "cuda" if GPU else "cpu"
@@ -55,7 +55,7 @@ def through_triton(monkeypatch):
         pytest.skip("this card does not take the Triton kernel")
     monkeypatch.setattr(selfcheck, "failures", {})
     precision = torch.backends.cudnn.conv.fp32_precision
-    for remembered in (selfcheck._check_once, kernels._route):
+    for remembered in (selfcheck._check_triton, kernels._route):
         remembered.cache_clear()
     yield
     kernels._route.cache_clear()
@@ -82,7 +82,16 @@ def case(name, dtype=torch.float32):
     return layer, x.requires_grad_(name != "stem")
 
 
-@pytest.mark.parametrize("name", LAYERS)
+# A program that shows which kernel ran. Dense layers have two kernels.
+PROGRAMS = {
+    **dict.fromkeys(("dense", "stem"), ("unfold", "weight_gradient")),
+    **dict.fromkeys(("pointwise", "shortcut", "awkward"), ("weight_gradient",)),
+    "depthwise": ("depthwise_terms",),
+    "scale": (None,),
+}
+
+
+@pytest.mark.parametrize(("name", "program"), [(n, p) for n in LAYERS for p in PROGRAMS[n]])
 @pytest.mark.parametrize(
     ("dtype", "precision", "tolerance"),
     [
@@ -92,33 +101,37 @@ def case(name, dtype=torch.float32):
         (torch.bfloat16, "ieee", 3e-2),
     ],
 )
-def test_matches_unfold(name, dtype, precision, tolerance, launches, monkeypatch):
+def test_matches_unfold(name, program, dtype, precision, tolerance, launches, monkeypatch):
     if not GPU and (precision == "tf32" or dtype == torch.bfloat16):
         pytest.skip("the interpreter has no TF32 or bfloat16 arithmetic")
     torch.backends.cudnn.conv.fp32_precision = precision
-    monkeypatch.setattr(selfcheck, "triton_is_trusted", lambda *_: True)
+    monkeypatch.setattr(selfcheck, "_check_triton", lambda *_: None)
+    if program == "weight_gradient":
+        monkeypatch.setattr(cuda, "Unfolded", cuda.Fused)
     assert_matches_unfold(*case(name, dtype), tolerance)
-    assert ("weight_gradient" in launches) == (name not in ("depthwise", "scale"))
+    assert program in launches if program else not launches
 
 
-@settings(max_examples=25)
+@pytest.mark.parametrize("kernel", [cuda.Fused, cuda.Unfolded, cuda.Depthwise])
+@settings(max_examples=20)
 @given(st.data())
-def test_any_stride_padding_and_dilation(data):
+def test_any_stride_padding_and_dilation(kernel, data):
     def pair(low, high):
         return data.draw(st.tuples(st.integers(low, high), st.integers(low, high)))
 
-    layer = DendriticConv2d(
-        2, 3, pair(1, 3), pair(1, 3), pair(0, 2), pair(1, 2), alpha=0.2, device=DEVICE
-    )
+    filters, groups = (2, 2) if kernel is cuda.Depthwise else (3, 1)
+    window = pair(1, 3), pair(1, 3), pair(0, 2), pair(1, 2)
+    layer = DendriticConv2d(2, filters, *window, groups, alpha=0.2, device=DEVICE)
     x = torch.randn(1, 2, *pair(5, 7), device=DEVICE, requires_grad=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(selfcheck, "triton_is_trusted", lambda *_: True)
+        patch.setattr(selfcheck, "_check_triton", lambda *_: None)
+        patch.setattr(cuda, "choose", lambda _: kernel)
         assert_matches_unfold(layer, x, 5e-3)
 
 
 @given(st.integers(1, 2**31 - 1) | st.integers(1, 700), st.integers(0, 2**31 - 1))
 def test_division_by_multiplication_is_exact(value, number):
-    magic, shift = cuda.divisor(value)
+    magic, shift = divisor(value)
     assert -(2**31) <= magic < 2**31
     for each in (number, 2**31 - 1, max(0, number // value * value - 1)):
         assert (each * (magic % 2**32)) >> shift == each // value
@@ -163,7 +176,7 @@ def test_scoring_checks_and_compiles_no_gradient_and_draws_no_random_numbers(lau
 
 
 def test_a_wrong_kernel_is_caught_and_the_result_is_still_right(monkeypatch):
-    monkeypatch.setattr(cuda.Convolution, "backward", lambda _, grad, x, weight, needs: (x, weight))
+    monkeypatch.setattr(cuda.Fused, "backward", lambda _, grad, x, weight, needs: (x, weight))
     with pytest.warns(RuntimeWarning, match="failed its self-check"):
         assert_matches_unfold(*case("shortcut"), tolerance=5e-3)
 
@@ -175,8 +188,8 @@ def test_dispatch_compiles_as_one_graph():
 
 
 def test_huge_tensors_take_the_plain_path(monkeypatch):
-    monkeypatch.setattr(kernels, "_MAX_TRITON_ELEMENTS", 10)
-    monkeypatch.setattr(cuda, "Convolution", None)
+    monkeypatch.setattr(cuda, "_MAX_ELEMENTS", 10)
+    monkeypatch.setattr(cuda, "Fused", None)
     assert_matches_unfold(*case("awkward"), tolerance=5e-3)
 
 

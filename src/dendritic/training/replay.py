@@ -50,7 +50,8 @@ class Graphs:
         stepper = self._stepper
         stepper.optimizer.zero_grad()
         pairs = zip(_tensors(self._output), self._output_grads, strict=True)
-        torch.autograd.backward(*zip(*(p for p in pairs if p[0].requires_grad), strict=True))
+        outputs, grads = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
+        torch.autograd.backward(outputs, grads)
         self._output = tree_map_only(Tensor, Tensor.detach, self._output)
         self._tally = stepper.conclude(self._loss, len(self._x), self._lr, self._statistics)
         self.gradients = stepper.gradients()

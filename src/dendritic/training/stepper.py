@@ -113,7 +113,8 @@ class Stepper:
         self.statistics = _Statistics(model, task.device)
         self._recomputes = self._wants_checkpointing() and self._start_checkpointing()
         # Weakly, or a sweep's next job would start with this one still on the GPU.
-        self.replay = Replay(weakref.proxy(self)) if self._wants_a_graph() else None
+        itself: Any = weakref.proxy(self)
+        self.replay = Replay(itself) if self._wants_a_graph() else None
         self._network: Callable[[Tensor], Any] = model
         if self.train.compile:
             torch.compiler.reset()  # or a sweep's later jobs meet the limit on recompilations

@@ -15,8 +15,6 @@ from dendritic.nn.kernels.geometry import Geometry, Gradients, Kernel, Layer
 
 _FUSED = os.environ.get("DENDRITIC_KERNEL") != "torch"
 _HAS_TRITON = find_spec("triton") is not None
-# The Triton kernel's offsets are 32-bit, and its last tile reaches past the tensor's end.
-_MAX_TRITON_ELEMENTS = (1 << 31) - (1 << 20)
 _ORDINARY = (Tensor, nn.Parameter)
 _CUDNN: Any = torch.backends.cudnn
 
@@ -81,13 +79,15 @@ class Route:
 
     def _kernel(self, needs: Sequence[bool] | None) -> Kernel:
         """For the gradients that `needs` names, or else the output. Only those are compiled."""
-        layer, kernel = self.layer, None
+        # Imported on first use: numba and Triton are slow to load, and either may be absent.
+        make: selfcheck.Maker = plain.convolution
         if self.path == "numba":
-            kernel = selfcheck.fused_kernel(self.path, layer)
-        elif self.path == "triton" and _triton_is_better(layer):
-            is_trusted = selfcheck.triton_is_trusted(layer, needs)
-            kernel = selfcheck.fused_kernel(self.path, layer) if is_trusted else None
-        return self._kernels.setdefault(needs, kernel or plain.convolution(layer))
+            from dendritic.nn.kernels import cpu
+
+            make = cpu.Convolution
+        elif self.path == "triton":
+            make = selfcheck.trusted_triton_kernel(self.layer, needs) or make
+        return self._kernels.setdefault(needs, make(self.layer))
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if not self.layer.input[0]:
@@ -98,18 +98,6 @@ class Route:
         if not self.layer.input[0] or not any(needs):
             return torch.zeros_like(x), torch.zeros_like(weight)
         return (self._kernels.get(needs) or self._kernel(needs)).backward(grad, x, weight, needs)
-
-
-def _triton_is_better(layer: Layer) -> bool:
-    """cuDNN gets depthwise layers, and 1×1 layers on one pixel, through exact identities."""
-    windows = layer.output[0] * layer.output[2] * layer.output[3]
-    sizes = (
-        layer.input.numel(),
-        layer.weight.numel(),
-        windows * max(layer.output[1], layer.input[1]),
-    )
-    on_one_pixel = layer.is_pointwise and layer.input[2:] == (1, 1)
-    return not layer.is_depthwise and not on_one_pixel and max(sizes) <= _MAX_TRITON_ELEMENTS
 
 
 def route_for(

@@ -23,10 +23,9 @@ def convolution(layer: Layer) -> Kernel:
     return Depthwise(layer) if layer.is_depthwise else Dense(layer)
 
 
-def _gradients(
+def conv_gradients(
     grad: Tensor, x: Tensor, weight: Tensor, geometry: Geometry, needs: Sequence[bool]
 ) -> Gradients:
-    """Those of a plain convolution."""
     stride, padding, dilation, groups = geometry
     shape = (stride, padding, dilation, False, (0, 0), groups)
     return _ATEN.convolution_backward.default(
@@ -53,7 +52,7 @@ class Pointwise:
 
     def backward(self, grad: Tensor, x: Tensor, weight: Tensor, needs: Sequence[bool]) -> Gradients:
         gated = torch.addcmul(x, x, x, value=self._alpha) if needs[1] else x
-        grad_x, grad_weight = _gradients(grad, gated, weight, self._geometry, needs)
+        grad_x, grad_weight = conv_gradients(grad, gated, weight, self._geometry, needs)
         if grad_x is not None:
             grad_x.addcmul_(grad_x, x, value=2 * self._alpha)
         return grad_x, grad_weight
@@ -73,10 +72,12 @@ class Depthwise:
     def backward(self, grad: Tensor, x: Tensor, weight: Tensor, needs: Sequence[bool]) -> Gradients:
         sums = _window_sums(x, self._kernel, self._geometry)
         gated = torch.addcmul(grad, grad, sums, value=self._alpha)
-        grad_x, grad_weight = _gradients(gated, x, weight, self._geometry, needs)
+        grad_x, grad_weight = conv_gradients(gated, x, weight, self._geometry, needs)
         if grad_x is not None:
             pulls = F.conv2d(x, weight, None, *self._geometry).mul_(grad)
-            spread = _gradients(pulls, x, torch.ones_like(weight), self._geometry, (True, False))[0]
+            spread = conv_gradients(
+                pulls, x, torch.ones_like(weight), self._geometry, (True, False)
+            )[0]
             grad_x.add_(spread, alpha=self._alpha)  # type: ignore[arg-type]
         return grad_x, grad_weight
 
@@ -110,7 +111,7 @@ class Dense:
         for images, dy in zip(x.split(self._images), grad.split(self._images), strict=True):
             windows, gate = self._windows(images)
             columns = self._gated(windows, gate, last)
-            grad_columns, grad_filters = _gradients(dy, columns, filters, self._product, needs)
+            grad_columns, grad_filters = conv_gradients(dy, columns, filters, self._product, needs)
             by_piece.append(grad_filters)
             if grad_columns is not None:
                 terms, spare = self._as_windows(grad_columns, last), self._as_windows(columns, last)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import cache
-from importlib import import_module
 
 import torch
 
@@ -19,6 +18,7 @@ TOLERANCE = {torch.float32: 1e-2, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 _ALPHA, _QUIET_SECONDS = 0.2, 2.5
 failures: dict[str, str] = {}  # by path, why it is not used
 Needs = Sequence[bool] | None  # the gradients to check, or None for the output
+Maker = Callable[[Layer], Kernel]
 
 # One compiled function serves every layer on a CPU. These take each of its loops.
 _CPU_LAYERS = (
@@ -29,23 +29,23 @@ _CPU_LAYERS = (
 )
 
 
-def fused_kernel(path: str, layer: Layer) -> Kernel:
-    """Imported on first use: numba and Triton are slow to load, and either may be absent."""
-    package = "cpu" if path == "numba" else "cuda"
-    return import_module(f"dendritic.nn.kernels.{package}").Convolution(layer)
-
-
 def numba_is_trusted(dtype: torch.dtype) -> bool:
     if "numba" not in failures:
-        _check_once("numba", dtype)
+        _check_numba(dtype)
     return "numba" not in failures
 
 
-def triton_is_trusted(layer: Layer, needs: Needs) -> bool:
+def trusted_triton_kernel(layer: Layer, needs: Needs) -> Maker | None:
     """Checks each kind of layer once. After one failure, no layer uses Triton."""
-    if "triton" not in failures:
-        _check_once("triton", _small(layer), needs)
-    return "triton" not in failures
+    try:
+        from dendritic.nn.kernels import cuda
+    except Exception as error:  # a broken install of Triton may raise anything
+        give_up("triton", error)
+        return None
+    make = cuda.choose(layer)
+    if make and "triton" not in failures:
+        _check_triton(make, _small(layer), needs)
+    return None if "triton" in failures else make
 
 
 def give_up(path: str, error: BaseException) -> None:
@@ -62,17 +62,22 @@ def _small(layer: Layer) -> Layer:
 
 
 @cache
-def _check_once(path: str, subject: Layer | torch.dtype, needs: Needs = None) -> None:
+def _check_triton(make: Maker, layer: Layer, needs: Needs) -> None:
+    run_check("triton", lambda: _compare(make(layer), layer, needs))
+
+
+@cache
+def _check_numba(dtype: torch.dtype) -> None:
     def check() -> None:
-        if isinstance(subject, Layer):
-            return _compare(fused_kernel(path, subject), subject, needs)
+        from dendritic.nn.kernels.cpu import Convolution
+
         for weight, geometry, has_bias in _CPU_LAYERS:
             sizes, cpu = (torch.Size(), torch.Size(weight)), torch.device("cpu")
-            layer = _small(Layer(*sizes, geometry, _ALPHA, subject, cpu, has_bias))
+            layer = _small(Layer(*sizes, geometry, _ALPHA, dtype, cpu, has_bias))
             for wanted in (None, (True, True), (False, True)):
-                _compare(fused_kernel(path, layer), layer, wanted)
+                _compare(Convolution(layer), layer, wanted)
 
-    run_check(path, check)
+    run_check("numba", check)
 
 
 def run_check(path: str, check: Callable[[], None]) -> None:

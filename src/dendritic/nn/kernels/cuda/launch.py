@@ -1,13 +1,54 @@
-"""Launching a compiled program without Triton's binding of arguments, which takes 25 µs a call."""
+"""Handing tensors and a layer's numbers to a Triton program."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
+from triton import cdiv
 from triton.runtime import JITFunction, driver
+
+from dendritic.nn.kernels.geometry import Layer
+
+VECTOR_BYTES = 16
+
+
+def divisor(value: int) -> tuple[int, int]:
+    """A multiplier and a shift that divide any number below 2³¹. The multiplier is an int32."""
+    shift = 31 + (value - 1).bit_length()
+    magic = cdiv(1 << shift, value)
+    return magic - (magic >> 31 << 32), shift
+
+
+def numbers(layer: Layer, sides: Sequence[int]) -> tuple[float, ...]:
+    """Those that every program takes first. `sides` are the rows and columns that it numbers."""
+    rows, cols = sides
+    grid = (layer.input[0] * rows * cols, rows, cols, *divisor(rows), *divisor(cols))
+    return float(layer.alpha), *grid, *layer.input[2:], *layer.output[2:]
+
+
+def window(layer: Layer) -> tuple[int, ...]:
+    stride, padding, dilation, _ = layer.geometry
+    return *layer.weight[2:], *stride, *padding, *dilation
+
+
+def ready(tensor: Tensor) -> Tensor:
+    """Dense, aligned, and channels-last if it has channels."""
+    layout = torch.channels_last if tensor.dim() == 4 else torch.contiguous_format
+    tensor = tensor.contiguous(memory_format=layout)
+    return tensor.clone() if tensor.data_ptr() % VECTOR_BYTES else tensor
+
+
+def empty(shape: Sequence[int], like: Tensor) -> Tensor:
+    layout = torch.channels_last
+    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout)
 
 
 class Launch:
-    """One program, for one layer and input shape. Its tensors must be aligned to 16 bytes."""
+    """One program, for one layer and input shape. Its tensors must be `ready`.
+
+    It skips Triton's binding of arguments, which takes 25 µs a call.
+    """
 
     def __init__(self, program: Any, grid: tuple[int, ...], rest: tuple, **options: int) -> None:
         self._program, self._grid, self._rest, self._options = program, grid, rest, options

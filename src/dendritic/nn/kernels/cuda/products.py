@@ -1,81 +1,15 @@
 # mypy: disable-error-code="no-untyped-def"
-"""The Triton programs: implicit matrix products that gate each tile as they load it.
+"""The Triton programs that gate each tile of a matrix product as they load it.
 
-Tensors are channels-last and weights are (filter, tap, channel). `channels` and `filters` count
-one group. WINDOW is (kernel, stride, padding, dilation), each as height then width. A tile is
+Weights are (filter, tap, channel). `channels` and `filters` count one group. A tile is
 PIXELS × CHANNELS × FILTERS. Sums are float32. A window's *offset* is α·S, its gate minus 1, which
 keeps its precision in 16 bits where the gate would not.
-
-Each program's pixels are numbered through a grid of `rows` × `cols` in each image. Channel counts
-come as a number of vectors, so that loads are wide but a new count compiles nothing.
 """
 
 import triton
 import triton.language as tl
 
-_NUMBERS = ["pixels", "rows", "cols", "row_magic", "row_shift", "col_magic", "col_shift"]
-_NUMBERS += ["height", "width", "out_height", "out_width"]
-_NUMBERS += ["groups", "channel_vectors", "filter_vectors"]
-_program = triton.jit(do_not_specialize=_NUMBERS)
-
-
-@triton.jit
-def _block(index, size: tl.constexpr):
-    return index * size + tl.arange(0, size)
-
-
-@triton.jit
-def _load(pointer, row, row_ok, stride, col, cols, shift):
-    mask = row_ok[:, None] & (col < cols)[None, :]
-    return tl.load(pointer + (row[:, None] * stride + shift + col[None, :]), mask=mask, other=0.0)
-
-
-@triton.jit
-def _store(pointer, row, row_ok, stride, col, cols, shift, value):
-    mask = row_ok[:, None] & (col < cols)[None, :]
-    target = pointer + (row[:, None] * stride + shift + col[None, :])
-    tl.store(target, value.to(pointer.dtype.element_ty), mask=mask)
-
-
-@triton.jit
-def _quotient(number, magic, shift):
-    """Division by a multiplication, since a GPU takes some twenty instructions to divide."""
-    return ((number.to(tl.uint32).to(tl.uint64) * magic.to(tl.uint32)) >> shift).to(tl.int32)
-
-
-@triton.jit
-def _place(pixel, grid):
-    """Its image, row and column."""
-    rows, cols, row_magic, row_shift, col_magic, col_shift = grid
-    line = _quotient(pixel, col_magic, col_shift)
-    image = _quotient(line, row_magic, row_shift)
-    return image, line - image * rows, pixel - line * cols
-
-
-@triton.jit
-def _below(value, limit):
-    return value.to(tl.uint32) < limit.to(tl.uint32)  # a negative value is a huge one
-
-
-@triton.jit
-def _source(pixel, ok, tap, grid, size, WINDOW: tl.constexpr):
-    """The input pixel that output `pixel` reads at `tap`, and whether it is inside the image."""
-    if WINDOW[0] * WINDOW[1] * WINDOW[2] * WINDOW[3] + WINDOW[4] + WINDOW[5] == 1:
-        source, inside = pixel, ok
-    else:
-        height, width = size
-        image, row, col = _place(pixel, grid)
-        y = row * WINDOW[2] + (tap // WINDOW[1] * WINDOW[6] - WINDOW[4])
-        x = col * WINDOW[3] + (tap % WINDOW[1] * WINDOW[7] - WINDOW[5])
-        source, inside = (image * height + y) * width + x, ok & _below(y, height) & _below(x, width)
-    return source, inside
-
-
-@triton.jit
-def _tap(x, pixel, ok, tap, c, group, grid, size, counts, WINDOW: tl.constexpr):
-    groups, channels, _ = counts
-    source, inside = _source(pixel, ok, tap, grid, size, WINDOW)
-    return _load(x, source, inside, groups * channels, c, channels, group * channels)
+from dendritic.nn.kernels.cuda.tiles import below, load, place, program, read_tap, span, store
 
 
 @triton.jit
@@ -105,15 +39,15 @@ def _grad_tap(
     groups, channels, filters = counts
     total = tl.zeros((pixel.shape[0], c.shape[0]), tl.float32)
     for block in range(tl.cdiv(filters, FILTERS)):
-        f = _block(block, FILTERS)
-        dy = _load(grad, pixel, ok, groups * filters, f, filters, group * filters)
+        f = span(block, FILTERS)
+        dy = load(grad, pixel, ok, groups * filters, f, filters, group * filters)
         row = group * filters + f
-        w = _load(weight, row, f < filters, AREA * channels, c, channels, tap * channels)
+        w = load(weight, row, f < filters, AREA * channels, c, channels, tap * channels)
         total = _dot(dy, w, total, PRECISION)
     return total
 
 
-@_program
+@program
 def output(
     x, weight, bias, y, alpha,
     pixels, rows, cols, row_magic, row_shift, col_magic, col_shift,
@@ -124,31 +58,31 @@ def output(
     """Grid: (output pixels, filters, groups)."""
     grid, size = (rows, cols, row_magic, row_shift, col_magic, col_shift), (height, width)
     channels, filters = channel_vectors * VECTORS[0], filter_vectors * VECTORS[1]
-    pixel, f = _block(tl.program_id(0), PIXELS), _block(tl.program_id(1), FILTERS)
+    pixel, f = span(tl.program_id(0), PIXELS), span(tl.program_id(1), FILTERS)
     group, ok, counts = tl.program_id(2), pixel < pixels, (groups, channels, filters)
     result = tl.zeros((PIXELS, FILTERS), tl.float32)
     for block in range(tl.cdiv(channels, CHANNELS)):
-        c = _block(block, CHANNELS)
+        c = span(block, CHANNELS)
         if AREA > 1:
             total = tl.zeros((PIXELS, CHANNELS), tl.float32)
             for tap in range(AREA):
-                total += _tap(x, pixel, ok, tap, c, group, grid, size, counts, WINDOW)
+                total += read_tap(x, pixel, ok, tap, c, group, grid, size, counts, WINDOW)
             offset = (alpha * total).to(x.dtype.element_ty)
         for tap in range(AREA):
-            value = _tap(x, pixel, ok, tap, c, group, grid, size, counts, WINDOW)
+            value = read_tap(x, pixel, ok, tap, c, group, grid, size, counts, WINDOW)
             if AREA > 1:
                 gated = tl.fma(value, offset, value)
             else:
                 gated = tl.fma(value, _scaled(value, alpha), value)
             row = group * filters + f
-            w = _load(weight, row, f < filters, AREA * channels, c, channels, tap * channels)
+            w = load(weight, row, f < filters, AREA * channels, c, channels, tap * channels)
             result = _dot(gated, tl.trans(w), result, PRECISION)
     if bias is not None:
         result += tl.load(bias + group * filters + f, mask=f < filters, other=0.0)[None, :]
-    _store(y, pixel, ok, groups * filters, f, filters, group * filters, result)
+    store(y, pixel, ok, groups * filters, f, filters, group * filters, result)
 
 
-@_program
+@program
 def window_terms(
     grad, x, weight, offsets, pulls, alpha,
     pixels, rows, cols, row_magic, row_shift, col_magic, col_shift,
@@ -163,20 +97,20 @@ def window_terms(
     """
     grid, size = (rows, cols, row_magic, row_shift, col_magic, col_shift), (height, width)
     channels, filters = channel_vectors * VECTORS[0], filter_vectors * VECTORS[1]
-    pixel, c = _block(tl.program_id(0), PIXELS), _block(tl.program_id(1), CHANNELS)
+    pixel, c = span(tl.program_id(0), PIXELS), span(tl.program_id(1), CHANNELS)
     group, ok, counts = tl.program_id(2), pixel < pixels, (groups, channels, filters)
     total = tl.zeros((PIXELS, CHANNELS), tl.float32)
     for tap in range(AREA):
-        total += _tap(x, pixel, ok, tap, c, group, grid, size, counts, WINDOW)
-    _store(offsets, pixel, ok, groups * channels, c, channels, group * channels, alpha * total)
+        total += read_tap(x, pixel, ok, tap, c, group, grid, size, counts, WINDOW)
+    store(offsets, pixel, ok, groups * channels, c, channels, group * channels, alpha * total)
     if pulls is not None:
         pull = tl.zeros((PIXELS, CHANNELS), tl.float32)
         for tap in range(AREA):
             term = _grad_tap(
                 grad, weight, pixel, ok, tap, c, group, counts, AREA, FILTERS, PRECISION
             )
-            pull += term * _tap(x, pixel, ok, tap, c, group, grid, size, counts, WINDOW)
-        _store(pulls, pixel, ok, groups * channels, c, channels, group * channels, alpha * pull)
+            pull += term * read_tap(x, pixel, ok, tap, c, group, grid, size, counts, WINDOW)
+        store(pulls, pixel, ok, groups * channels, c, channels, group * channels, alpha * pull)
 
 
 @triton.jit
@@ -186,7 +120,7 @@ def _steps(phase, tap, stride: tl.constexpr, padding: tl.constexpr, gap: tl.cons
     return reach // stride - tap * gap, reach % stride == 0
 
 
-@_program
+@program
 def input_gradient(
     grad, x, weight, offsets, pulls, grad_x, alpha,
     pixels, rows, cols, row_magic, row_shift, col_magic, col_shift,
@@ -200,10 +134,10 @@ def input_gradient(
     Grid: (input pixels of one phase, channels, groups × phases).
     """
     channels, filters = channel_vectors * VECTORS[0], filter_vectors * VECTORS[1]
-    pixel, c = _block(tl.program_id(0), PIXELS), _block(tl.program_id(1), CHANNELS)
+    pixel, c = span(tl.program_id(0), PIXELS), span(tl.program_id(1), CHANNELS)
     group, phase = tl.program_id(2) % groups, tl.program_id(2) // groups
     phase_y, phase_x = phase // WINDOW[3], phase % WINDOW[3]
-    image, row, col = _place(pixel, (rows, cols, row_magic, row_shift, col_magic, col_shift))
+    image, row, col = place(pixel, (rows, cols, row_magic, row_shift, col_magic, col_shift))
     y, x_ = row * WINDOW[2] + phase_y, col * WINDOW[3] + phase_x
     own, ok = (image * height + y) * width + x_, (pixel < pixels) & (y < height) & (x_ < width)
     counts, stride, shift = (groups, channels, filters), groups * channels, group * channels
@@ -214,21 +148,21 @@ def input_gradient(
         right, reads_col = _steps(phase_x, tap % WINDOW[1], WINDOW[3], WINDOW[5], WINDOW[7])
         if reads_row & reads_col:
             window = (image * out_height + row + down) * out_width + col + right
-            exists = ok & _below(row + down, out_height) & _below(col + right, out_width)
+            exists = ok & below(row + down, out_height) & below(col + right, out_width)
             term = _grad_tap(
                 grad, weight, window, exists, tap, c, group, counts, AREA, FILTERS, PRECISION
             )
             if offsets is None:
-                value = _load(x, own, exists, stride, c, channels, shift).to(tl.float32)
+                value = load(x, own, exists, stride, c, channels, shift).to(tl.float32)
                 result += term * (1 + 2 * alpha * value)
             else:
-                offset = _load(offsets, window, exists, stride, c, channels, shift).to(tl.float32)
+                offset = load(offsets, window, exists, stride, c, channels, shift).to(tl.float32)
                 result += term * (1 + offset)
-                result += _load(pulls, window, exists, stride, c, channels, shift)
-    _store(grad_x, own, ok, stride, c, channels, shift, result)
+                result += load(pulls, window, exists, stride, c, channels, shift)
+    store(grad_x, own, ok, stride, c, channels, shift, result)
 
 
-@_program
+@program
 def weight_gradient(
     grad, x, offsets, by_split, alpha,
     pixels, rows, cols, row_magic, row_shift, col_magic, col_shift,
@@ -243,19 +177,19 @@ def weight_gradient(
     grid, size = (rows, cols, row_magic, row_shift, col_magic, col_shift), (height, width)
     channels, filters = channel_vectors * VECTORS[0], filter_vectors * VECTORS[1]
     tap, rest = tl.program_id(0) % AREA, tl.program_id(0) // AREA
-    c = _block(rest % tl.cdiv(channels, CHANNELS), CHANNELS)
-    f = _block(rest // tl.cdiv(channels, CHANNELS), FILTERS)
+    c = span(rest % tl.cdiv(channels, CHANNELS), CHANNELS)
+    f = span(rest // tl.cdiv(channels, CHANNELS), FILTERS)
     split, group, counts = tl.program_id(1), tl.program_id(2), (groups, channels, filters)
     result = tl.zeros((FILTERS, CHANNELS), tl.float32)
     for block in range(split, tl.cdiv(pixels, PIXELS), tl.num_programs(1)):
-        pixel = _block(block, PIXELS)
+        pixel = span(block, PIXELS)
         ok = pixel < pixels
-        value = _tap(x, pixel, ok, tap, c, group, grid, size, counts, WINDOW)
+        value = read_tap(x, pixel, ok, tap, c, group, grid, size, counts, WINDOW)
         if offsets is None:
             offset = _scaled(value, alpha)
         else:
-            offset = _load(offsets, pixel, ok, groups * channels, c, channels, group * channels)
-        dy = _load(grad, pixel, ok, groups * filters, f, filters, group * filters)
+            offset = load(offsets, pixel, ok, groups * channels, c, channels, group * channels)
+        dy = load(grad, pixel, ok, groups * filters, f, filters, group * filters)
         result = _dot(tl.trans(dy), tl.fma(value, offset, value), result, PRECISION)
     row = (split * groups + group) * filters + f
-    _store(by_split, row, f < filters, AREA * channels, c, channels, tap * channels, result)
+    store(by_split, row, f < filters, AREA * channels, c, channels, tap * channels, result)
