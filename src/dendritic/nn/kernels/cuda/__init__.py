@@ -1,4 +1,4 @@
-"""Which CUDA kernel a layer takes. benchmarks/gpu_layers.py times each on any layer."""
+"""Which CUDA kernel a layer takes."""
 
 from collections.abc import Callable
 
