@@ -23,34 +23,29 @@ def identity(settings):
     return run_hash(make_recipe(settings, precision, "data", settings.model.weights))
 
 
-@pytest.mark.parametrize(
-    ("experiment", "trainings"),
-    [
-        ("demo", 11),
-        ("ddc_classification", 18),
-        ("ddc_detection", 18),
-        ("den", 39),
-        ("alpha", 21),
-        ("short_classification", 18),
-        ("short_detection", 6),
-        ("controls", 30),
-    ],
-)
+TRAININGS = {
+    "demo": 11,
+    "ddc_classification": 18,
+    "ddc_detection": 18,
+    "den": 39,
+    "alpha": 21,
+    "short_classification": 18,
+    "short_detection": 6,
+    "controls": 30,
+}
+
+
+@pytest.mark.parametrize(("experiment", "trainings"), TRAININGS.items())
 def test_presets_train_each_distinct_run_once(experiment, trainings):
     assert len({identity(spec.config) for spec in specs(f"experiment={experiment}")}) == trainings
 
 
-def test_every_option_composes():
-    for group in ("experiment", "model", "conv", "noise"):
-        assert all(
-            specs(
-                f"{group}={option}",
-                "seed=0",
-                *["row=den"] * (group == "experiment" and option == "den"),
-                *["data.root=images"] * (option == "pretrained_stem"),
-            )
-            for option in options(group)
-        )
+def test_every_other_option_composes():
+    for option in set(options("experiment")) - set(TRAININGS):
+        root = ["data.root=images"] if option == "pretrained_stem" else []
+        assert specs(f"experiment={option}", "seed=0", *root)
+    for group in ("model", "conv", "noise"):
+        assert all(specs(f"{group}={option}", "seed=0") for option in options(group))
     for option in options("data"):
         model = (
             "yolo11n" if option in ("voc", "voc2007", "yolo", "coco", "digit_scenes") else "vgg16"

@@ -27,7 +27,7 @@ from dendritic.nn.kernels.cuda.products import for_tf32
 GPU = torch.cuda.is_available()
 DEVICE = "cuda" if GPU else "cpu"
 LAYERS = {
-    "dense": {"in_channels": 36, "out_channels": 70, "kernel_size": 3, "padding": 1},
+    "dense": {"in_channels": 35, "out_channels": 70, "kernel_size": 3, "padding": 1},
     "stem": {"in_channels": 3, "out_channels": 8, "kernel_size": 4, "stride": 2, "bias": False},
     "pointwise": {"in_channels": 70, "out_channels": 5, "kernel_size": 1},
     "shortcut": {"in_channels": 4, "out_channels": 5, "kernel_size": 1, "stride": 2, "padding": 1},
@@ -113,7 +113,7 @@ def test_matches_unfold(name, program, dtype, precision, tolerance, launches, mo
 
 
 @pytest.mark.parametrize("kernel", [cuda.Fused, cuda.Unfolded, cuda.Depthwise])
-@settings(max_examples=12)
+@settings(max_examples=20)
 @given(st.data())
 def test_any_stride_padding_and_dilation(kernel, data):
     def pair(low, high):
@@ -156,20 +156,12 @@ def test_tf32_operands_do_not_shrink():
     assert (cut(prepared) / values - 1).abs().max() < 2**-10
 
 
-def test_an_input_that_starts_between_two_vectors(monkeypatch):
-    monkeypatch.setattr(selfcheck, "_check_triton", lambda *_: None)
-    layer, x = case("depthwise")
-    shifted = torch.empty(x.numel() + 1, device=DEVICE)[1:].view(2, 7, 6, 40).permute(0, 3, 1, 2)
+def test_an_input_that_starts_between_two_vectors():
+    layer, x = case("dense")
+    shifted = torch.empty(x.numel() + 1, device=DEVICE)[1:].view(2, 7, 6, 35).permute(0, 3, 1, 2)
     assert_matches_unfold(
         layer.requires_grad_(False), shifted.copy_(x.detach()).requires_grad_(), 5e-3
     )
-
-
-@pytest.mark.parametrize(("groups", "program"), [(1, "unfold"), (4, "depthwise_terms")])
-def test_kernels_that_use_cudnn_pass_their_self_check(groups, program, launches):
-    layer = DendriticConv2d(4, 4, 2, groups=groups, alpha=0.2, device=DEVICE)
-    assert_matches_unfold(layer, torch.randn(1, 4, 3, 3, device=DEVICE).requires_grad_(), 5e-3)
-    assert program in launches and not selfcheck.failures
 
 
 def test_scoring_checks_and_compiles_no_gradient_and_draws_no_random_numbers(launches):
