@@ -1,3 +1,4 @@
+import gc
 import os
 import tarfile
 
@@ -26,6 +27,13 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def small_heap():
+    """Every job ends with a full collection, which need not walk what earlier tests imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from dendritic.nn.kernels import selfcheck
 pytest.importorskip("triton")
 import triton
 import triton.language as tl
+from triton.runtime import interpreter
 
 from dendritic.nn.kernels import cuda
 from dendritic.nn.kernels.cuda.launch import Launch, divisor
@@ -51,6 +52,9 @@ def through_triton(monkeypatch):
     """With a GPU nothing is replaced, so the real dispatch is what runs."""
     if not GPU:
         monkeypatch.setattr(kernels, "kernel_path", lambda *_: "triton")
+        # Outside debug mode, the interpreter works out each overflow check and then drops it.
+        options = interpreter.InterpreterOptions(sanitize_overflow=False)
+        monkeypatch.setattr(interpreter.interpreter_builder, "options", options)
     elif kernels.kernel_path(torch.device("cuda"), torch.float32) != "triton":
         pytest.skip("this card does not take the Triton kernel")
     monkeypatch.setattr(selfcheck, "failures", {})
