@@ -3,6 +3,7 @@
 import os
 import sys
 import zlib
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -55,10 +56,19 @@ def assembled(*arguments):
     return model, task, job.dataset
 
 
+@cache
+def _request(*arguments):
+    """It remembers its compositions, which take longer than reading a small data set."""
+    with hydra_session() as hydra:
+        return compose.Request(hydra, arguments)
+
+
 def dataset(kind, root, *more):
     forget_datasets()
     model = ["model=yolo11n"] if kind in ("voc", "voc2007", "yolo", "coco") else []
-    return load_dataset(config(*model, f"data={kind}", f"data.root={root}", *more).data)
+    request = _request(*model, f"data={kind}", f"data.root={root}", *more)
+    with hydra_session():
+        return load_dataset(compose.expand(request)[0].config.data)
 
 
 def contents(data):
