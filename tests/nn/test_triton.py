@@ -168,6 +168,13 @@ def test_an_input_that_starts_between_two_vectors():
     )
 
 
+@pytest.mark.parametrize(("groups", "program"), [(1, "unfold"), (4, "depthwise_terms")])
+def test_kernels_that_use_cudnn_pass_their_self_check(groups, program, launches):
+    layer = DendriticConv2d(4, 4, 2, groups=groups, alpha=0.2, device=DEVICE)
+    assert_matches_unfold(layer, torch.randn(1, 4, 3, 3, device=DEVICE).requires_grad_(), 5e-3)
+    assert program in launches and not selfcheck.failures
+
+
 def test_scoring_checks_and_compiles_no_gradient_and_draws_no_random_numbers(launches):
     layer, x = case("awkward")
     state = torch.get_rng_state()
