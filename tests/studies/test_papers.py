@@ -1,12 +1,15 @@
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 from fake_runs import arm, fake_run
 from helpers import specs
 from reading import report, table
+from scipy import stats
 
 from dendritic.cli.commands import commands_for
+from dendritic.report.statistics import relative_difference
 from dendritic.runs.identity import make_recipe, run_hash
 from dendritic.studies import ddc
 
@@ -47,6 +50,25 @@ def test_table_1_says_where_the_two_averages_part_ways():
     fake_run("conv=ddc", 0, lambda noise: 0.2 if noise == "gamma" else 0.76)
     row = table("table I")["VGG16 DDC"]
     assert row["Average"].startswith("+12.50 (far from") and row["Of the means"] == "-2.44"
+
+
+def test_table_1_has_intervals_once_both_arms_have_the_same_seeds():
+    arm("conv=conv", [0.5, 0.5, 0.5]), arm("conv=ddc", [0.52, 0.55])
+    assert table("table I")["VGG16 DDC"]["Interval of the average"] == ""
+    fake_run("conv=ddc", 2, lambda noise: 0.61)
+    # With a constant baseline, each seed has a gain of its own: 4, 10 and 22%.
+    expected = "{:+.2f} to {:+.2f}".format(*stats.ttest_1samp([4, 10, 22], 0).confidence_interval())
+    row = table("table I")["VGG16 DDC"]
+    assert row["Interval of the average"] == row["Interval of the means"] == expected
+
+
+def test_the_interval_of_a_relative_gain_holds_the_true_gain_19_times_in_20():
+    rng = np.random.default_rng(0)
+    # Gains of 20 and 180%, so large that the baseline's own error matters.
+    baseline = rng.normal([0.5, 0.2], 0.02, (3000, 3, 2))
+    values = rng.normal([0.6, 0.56], 0.02, (3000, 3, 2))
+    found = [relative_difference(*pair, 0).interval for pair in zip(baseline, values, strict=True)]
+    assert np.mean([low < 100 < high for low, high in found]) == pytest.approx(0.95, abs=0.01)
 
 
 def test_den_tables_share_one_run_and_den_is_compared_with_its_peers():

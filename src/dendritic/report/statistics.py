@@ -78,3 +78,14 @@ class Difference:
 def relative_gain(baseline: float, value: float) -> float:
     """In percent. NaN where the baseline is near zero."""
     return 100 * (value - baseline) / baseline if baseline >= NEAR_ZERO else math.nan
+
+
+def relative_difference(baseline: np.ndarray, values: np.ndarray, resolution: float) -> Difference:
+    """The mean of each condition's relative gain. Both arrays are seeds × conditions.
+
+    By the delta method, which counts the error of the denominators too.
+    """
+    means = baseline.mean(0)
+    ratios = values.mean(0) / means
+    by_seed = 100 * (ratios - 1 + (values - ratios * baseline) / means).mean(1)
+    return Difference(by_seed.tolist(), resolution=100 * resolution / means.mean())

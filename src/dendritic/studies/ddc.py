@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from dendritic.report import captions, cells
-from dendritic.report.boards import CLEAN, Board, Row
+from dendritic.report.boards import CLEAN, Board, Columns, Row
 from dendritic.report.cells import MISSING, Cell, Table
 from dendritic.report.labels import METRIC_TITLES, Labeller, unusual
-from dendritic.report.statistics import relative_gain
+from dendritic.report.statistics import NEAR_ZERO, relative_difference, relative_gain
 from dendritic.report.study import Claim, Family, Gap, Study
 from dendritic.suites.paper import PAPER_NOISES
 
@@ -204,8 +204,21 @@ def _scores(entries: list[Entry], numeral: str, metric: str, studies: Sequence[S
     return Table(f"table {numeral}", title, [*dict.fromkeys(notes)], header, body, 2, number=number)
 
 
-def _gain_cells(entry: Entry, row: Row, baseline: Row) -> list[Cell]:
-    """For each noise, then the mean of those ratios, then the ratio of the means."""
+def _gain_interval(entry: Entry, rows: tuple[Row, Row], columns: list[Columns], metric: str) -> str:
+    """Of the mean relative gain over `columns`. Empty unless the same seeds are in every score."""
+    scores = [[row.values(chosen, metric) for chosen in columns] for row in rows]
+    seeds = list(scores[0][0])
+    if len(seeds) < 2 or any(list(found) != seeds for arm in scores for found in arm):
+        return ""
+    baseline, values = (np.array([list(found.values()) for found in arm]).T for arm in scores)
+    if baseline.mean(0).min() < NEAR_ZERO:
+        return ""
+    gain = relative_difference(baseline, values, 1 / entry.board.images / len(NOISES))
+    return "{:+.2f} to {:+.2f}".format(*gain.interval)
+
+
+def _gain_cells(entry: Entry, row: Row, baseline: Row) -> list[Cell | str]:
+    """For each noise, then the mean of those ratios and the ratio of the means, with intervals."""
     metric, seeds = next(iter(TABLES[entry.model.data].values())), entry.board.seeds(row)
     columns = [*((noise,) for noise in NOISES), tuple(NOISES)]
 
@@ -226,7 +239,13 @@ def _gain_cells(entry: Entry, row: Row, baseline: Row) -> list[Cell]:
     if np.mean(each) * of_means < 0 or abs(np.mean(each) - of_means) > 2:
         remark = "far from the gain of the mean, since a noise with a low score weighs more here"
         average = Cell(average.text, [*average.remarks, remark])
-    return [*map(cell, each, columns), average, cell(of_means, columns[-1])]
+    return [
+        *map(cell, each, columns),
+        average,
+        _gain_interval(entry, (baseline, row), columns[:-1], metric),
+        cell(of_means, columns[-1]),
+        _gain_interval(entry, (baseline, row), columns[-1:], metric),
+    ]
 
 
 def _table_1(entries: list[Entry]) -> Table:
@@ -238,15 +257,17 @@ def _table_1(entries: list[Entry]) -> Table:
         if entry.on_published_data:
             printed = [_printed("I", entry.model, "", noise) for noise in (*NOISES, "average")]
             signed = [f"{float(text):+.2f}" for text in printed]
-            body.append([*_published_names(entry.model, "DDC"), *signed, ""])
+            body.append([*_published_names(entry.model, "DDC"), *signed, "", "", ""])
     notes = [
         "(DDC − Conv) / Conv of the means in Tables II and III, in percent. Average is the mean of "
-        "the six ratios, as in the paper. The last column is the ratio of the means under noise.",
+        "the six ratios, as in the paper. Of the means is the ratio of the means under noise. "
+        "Intervals are 95% t intervals over paired seeds, by the delta method.",
         *dict.fromkeys(captions.describe_data(entry.board) for entry in entries),
     ]
     if any(entry.on_published_data for entry in entries):
         notes.append(_SOURCE)
-    header = ["Model", "Layer", "Epochs", "Seeds", *NOISES.values(), "Average", "Of the means"]
+    summaries = ["Average", "Interval of the average", "Of the means", "Interval of the means"]
+    header = ["Model", "Layer", "Epochs", "Seeds", *NOISES.values(), *summaries]
     title = "Relative gain of DDC over Conv under noise (%)"
     return Table("table I", title, notes, header, body, 2, number="Table I")
 
