@@ -52,14 +52,14 @@ class Canvas:
         self._variants: dict[str, list[str]] = defaultdict(list)
 
     def style(self, label: str, row: Row) -> tuple[Any, str]:
-        """The layer's colour, paler for each of its further variants, and a marker."""
+        """The layer's colour, darker or paler for each further variant, and a marker."""
         layer, variants = row.layer, self._variants[row.layer.title]
         if label not in variants:
             variants.append(label)
         place = variants.index(label)
         spare = _SPARE_COLOURS[zlib.crc32(layer.title.encode()) % len(_SPARE_COLOURS)]
         colour = np.array(to_rgb(layer.colour or spare))
-        towards, share = place % 2, 0.3 * ((place + 1) // 2 % 4)
+        towards, share = 1 - place % 2, 0.3 * ((place + 1) // 2 % 4)
         return tuple(colour + share * (towards - colour)), _MARKERS[place % len(_MARKERS)]
 
     def title(self, axes: Any, text: str) -> None:
