@@ -193,8 +193,9 @@ def test_staged_nms_keeps_what_one_pass_keeps(spread):
     torch.manual_seed(0)
     scores = torch.randperm(8000).view(2, 4000) / 8000
     boxes = torch.cat([spread * torch.rand(2, 4000), 50 + torch.rand(2, 4000), scores])
-    expected = non_max_suppression(boxes[None].clone(), 0.001, 0.7, multi_label=True)[0]
-    assert torch.equal(task._suppress(boxes), expected)
+    # The cap is stated because ultralytics' default differs between its releases.
+    expected = non_max_suppression(boxes[None].clone(), 0.001, 0.7, multi_label=True, max_det=300)
+    assert torch.equal(task._suppress(boxes), expected[0])
 
 
 def test_the_cap_on_detections_follows_the_data_and_a_lower_one_is_marked():
