@@ -179,6 +179,23 @@ assert str(utils.SETTINGS_FILE).startswith(os.environ["DENDRITIC_CACHE"])
     assert not (tmp_path / "config").exists()
 
 
+def test_another_ultralytics_scores_detectors_but_trains_none(monkeypatch, capsys):
+    job = [*SCENES, "data.limit=4", "train.epochs=1", "noise=clean"]
+    assert train(*job) == 0
+    (run,) = runs()
+    monkeypatch.setattr("dendritic.tasks.detection.version", lambda _: "8.4.255")
+    assert train(*job, "seed=1") == 1 and len(runs()) == 1
+    assert "pip install ultralytics==8.4.190" in capsys.readouterr().err
+    assert train(*job, "noise=gamma") == 0 and len(run.scores()) == 2
+
+    (stretch,) = run.manifest().stretches
+    for release, status in {"8.4.190": 0, "8.4.255": 1}.items():
+        unchecked = {"revision": 2, "versions": {"ultralytics": release}}
+        run.update_manifest(stretches=[stretch.model_copy(update=unchecked)])
+        assert train(*job) == status
+        assert ("outdated" in capsys.readouterr().out) == bool(status)
+
+
 def test_detection_workers_start_inside_a_joblib_job():
     job = [*SCENES, "data.limit=4", "train.epochs=1", "noise=clean", "workers=1", "seed=0"]
     assert train("-m", *job, "train.precision=bf16", "hydra/launcher=joblib") == 0
@@ -193,7 +210,6 @@ def test_staged_nms_keeps_what_one_pass_keeps(spread):
     torch.manual_seed(0)
     scores = torch.randperm(8000).view(2, 4000) / 8000
     boxes = torch.cat([spread * torch.rand(2, 4000), 50 + torch.rand(2, 4000), scores])
-    # The cap is stated because ultralytics' default differs between its releases.
     expected = non_max_suppression(boxes[None].clone(), 0.001, 0.7, multi_label=True, max_det=300)
     assert torch.equal(task._suppress(boxes), expected[0])
 

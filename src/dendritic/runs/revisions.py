@@ -11,7 +11,9 @@ from dendritic import own_code
 from dendritic.runs.format import Manifest, Score
 from dendritic.suites import Suite
 
-REVISION = 2
+REVISION = 3
+# Its loss and augmentation are part of a detector's training, and its patch releases change them.
+ULTRALYTICS = "8.4.190"
 
 
 class Change(NamedTuple):
@@ -37,9 +39,16 @@ def _ran_on_mps(manifest: Manifest) -> bool:
     return any(stretch.hardware.get("device") == "mps" for stretch in manifest.stretches)
 
 
+def _trained_by_another_ultralytics(manifest: Manifest) -> bool:
+    if manifest.task != "detection" or not manifest.recipe["train"]["epochs"]:
+        return False
+    return any(s.versions.get("ultralytics") not in (ULTRALYTICS, None) for s in manifest.stretches)
+
+
 TRAINING = [
     Change(2, "MPS could get batch norm's gradients wrong", _ran_on_mps),
     Change(2, "conv.skip did not skip a block by its name", _gated_a_skipped_block),
+    Change(3, f"an ultralytics other than {ULTRALYTICS} was used", _trained_by_another_ultralytics),
 ]
 SCORING = [
     Change(2, "a class with no images had a recall of 0", _lacks_a_class),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from importlib.metadata import version
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from dendritic.metrics import mean_average_precision
 from dendritic.runs import coco
 from dendritic.runs.conditions import detection_cap, most_boxes
 from dendritic.runs.format import Manifest
+from dendritic.runs.revisions import ULTRALYTICS
 from dendritic.tasks.base import Batch, Feed, Result, Task
 
 # For each image, rows of x1, y1, x2, y2, score and class; None if its output was not finite.
@@ -39,6 +41,12 @@ class Detection(Task):
 
     def __init__(self, config: Config, manifest: Manifest, device: torch.device) -> None:
         super().__init__(config, manifest, device)
+        will_train = config.train.epochs and manifest.status != "trained"
+        if will_train and (installed := version("ultralytics")) != ULTRALYTICS:
+            raise DendriticError(
+                f"ultralytics {installed} is installed, and its releases train detectors "
+                f"differently. Run: pip install ultralytics=={ULTRALYTICS}"
+            )
         self.cap = config.eval.max_detections or detection_cap(manifest.most_boxes)
         self._losses: dict[nn.Module, DetectionLoss] = {}
 
